@@ -1,0 +1,1 @@
+"""The gradmint command and the devnet."""

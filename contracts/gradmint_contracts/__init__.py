@@ -1,0 +1,1 @@
+"""The Vyper contracts, their artifacts and a typed client."""

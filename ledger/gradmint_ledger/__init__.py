@@ -1,0 +1,1 @@
+"""The indexer, the API and the dashboard."""

@@ -1,0 +1,1 @@
+"""Blobs, HTTP, Tor and keys on disk."""

@@ -1,0 +1,1 @@
+"""The network's rules, as pure functions over frozen records."""

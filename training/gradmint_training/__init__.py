@@ -1,0 +1,1 @@
+"""Jobs and their audits: corpus, trace, opening, update codec and merge."""
