@@ -1,0 +1,198 @@
+"""Streams documents out of the files that people have: text, JSON Lines and Parquet, compressed or not."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from gradmint_protocol.errors import BadInput
+from gradmint_training.corpus.documents import BYTE_ORDER_MARK, Document
+
+# Told the input bytes read so far, and their total.
+Progress = Callable[[int, int], None]
+
+RECORD_LIMIT_CHARACTERS = 1 << 26
+READ_CHARACTERS = 1 << 18
+PARQUET_BATCH_ROWS = 256
+JSON_LINES = (".jsonl", ".ndjson", ".jsonlines", ".json")
+PARQUET = (".parquet", ".parq", ".pq")
+CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
+NOT_UTF8 = "not UTF-8 text; if it is text, save it as UTF-8"
+
+
+def _unzstd(file: IO[bytes]) -> Any:
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(file, "zstd")
+
+
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".zst": _unzstd,
+    ".zstd": _unzstd,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+
+
+def list_files(path: Path, ancestors: tuple[Path, ...] = ()) -> list[Path]:
+    """A folder's files, hidden ones aside, in an order that no file system or letter case changes."""
+    if not path.exists():
+        raise BadInput(f"{path} doesn't exist")
+    if not path.is_dir():
+        return [path]
+    if (real := path.resolve()) in ancestors:
+        raise BadInput(f"{path} is a link to a folder that holds it; remove the link")
+    entries = [entry for entry in path.iterdir() if entry.name[0] != "." and entry.name.lower() not in CLUTTER]
+    entries.sort(key=lambda entry: (entry.name.casefold(), entry.name))
+    return [file for entry in entries for file in list_files(entry, (*ancestors, real))]
+
+
+class Sources:
+    """The documents under some paths. Files are listed at once, and read as the documents are asked for."""
+
+    def __init__(self, paths: Sequence[Path], text_field: str, progress: Progress | None = None) -> None:
+        self._files = [(path, list_files(path)) for path in paths]
+        self._text_field, self._progress = text_field, progress
+        self._total_bytes = sum(file.stat().st_size for _, files in self._files for file in files)
+        self._read_bytes = 0
+        self._found_text = False
+
+    def __iter__(self) -> Iterator[Document]:
+        for path, files in self._files:
+            self._found_text = False
+            for file in files:
+                kind = Path(file.stem if file.suffix.lower() in DECOMPRESSORS else file.name).suffix.lower()
+                if kind in JSON_LINES:
+                    yield from self._json_lines(file)
+                elif kind in PARQUET:
+                    yield from self._parquet(file)
+                else:
+                    yield self._text(file)
+            if not self._found_text:
+                raise BadInput(f"{path} is empty; give a file or folder that holds text")
+
+    def _note(self, text: str) -> str:
+        self._found_text = self._found_text or bool(text.strip())
+        return text
+
+    def _report(self, position: int) -> None:
+        if self._progress:
+            self._progress(self._read_bytes + position, self._total_bytes)
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[tuple[IO[str], Callable[[], None]]]:
+        """The file as text, and a call that reports how far it has been read."""
+        with path.open("rb") as file:
+            seekable = file.seekable()
+            try:
+                stream = DECOMPRESSORS.get(path.suffix.lower(), lambda plain: plain)(file)
+                # Bad bytes become lone surrogates, so that they are found along with their line.
+                with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as text:
+                    yield text, lambda: self._report(os.lseek(file.fileno(), 0, os.SEEK_CUR) if seekable else 0)
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise BadInput(f"{path} is damaged or misnamed ({error}); get it again") from None
+        self._finished(path)
+
+    def _finished(self, path: Path) -> None:
+        self._read_bytes += path.stat().st_size
+        self._report(0)
+
+    def _text(self, path: Path) -> Iterator[str]:
+        with self._open(path) as (file, report):
+            line = 1
+            while part := file.read(READ_CHARACTERS):
+                if (fault := _first_not_text(part)) is not None:
+                    line += part.count("\n", 0, fault)
+                    raise BadInput(f"{path}, line {line}: {NOT_UTF8}")
+                line += part.count("\n")
+                yield self._note(part)
+                report()
+
+    def _json_lines(self, path: Path) -> Iterator[str]:
+        with self._open(path) as (file, report):
+            for number, line in enumerate(iter(lambda: file.readline(RECORD_LIMIT_CHARACTERS), ""), 1):
+                try:
+                    yield self._note(_text_of(line, self._text_field))
+                except BadInput as fault:
+                    raise BadInput(f"{path}, line {number}: {fault}") from None
+                if number % 256 == 0:
+                    report()
+
+    def _parquet(self, path: Path) -> Iterator[str]:
+        import pyarrow
+        import pyarrow.parquet
+
+        row = 0
+        try:
+            with (
+                path.open("rb") as raw,
+                pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False) as file,
+            ):
+                if self._text_field not in (columns := file.schema_arrow.names):
+                    raise BadInput(f"{path}: {_no_such_field(self._text_field, columns)}")
+                for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=[self._text_field], use_threads=False):
+                    for text in batch.column(0).to_pylist():
+                        row += 1
+                        if not isinstance(text, str):
+                            raise BadInput(f"{path}, row {row}: {_not_a_string(self._text_field, text)}")
+                        yield self._note(text)
+                    self._report(os.fstat(raw.fileno()).st_size * row // file.metadata.num_rows)
+        except UnicodeDecodeError:
+            raise BadInput(f"{path}, within {PARQUET_BATCH_ROWS} rows of row {row + 1}: {NOT_UTF8}") from None
+        except (OSError, pyarrow.ArrowException) as error:
+            raise BadInput(f"{path} is not a readable Parquet file ({error}); get it again") from None
+        self._finished(path)
+
+
+def _first_surrogate(text: str) -> int | None:
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError as error:
+        return error.start
+    return None
+
+
+def _first_not_text(text: str) -> int | None:
+    return text.index("\0") if "\0" in text else _first_surrogate(text)
+
+
+def _text_of(line: str, field: str) -> str:
+    """The document in one line of JSON Lines, which is empty for a blank line."""
+    if len(line) == RECORD_LIMIT_CHARACTERS:
+        raise BadInput(f"the record is over the limit of {RECORD_LIMIT_CHARACTERS:,} characters; split it")
+    if _first_not_text(line) is not None:
+        raise BadInput(NOT_UTF8)
+    line = line.removeprefix(BYTE_ORDER_MARK)  # Files joined end to end keep each one's mark.
+    if not line or line.isspace():
+        return ""
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"broken JSON ({getattr(error, 'msg', error)}); each line must be one whole object") from None
+    if not isinstance(record, dict):
+        raise BadInput("not a JSON object; each line must be one whole object")
+    if field not in record:
+        raise BadInput(_no_such_field(field, list(record)))
+    if not isinstance(text := record[field], str):
+        raise BadInput(_not_a_string(field, text))
+    if _first_surrogate(text) is not None:
+        raise BadInput(f"'{field}' holds half of a surrogate pair, which is no character; mend or remove the record")
+    return text
+
+
+def _no_such_field(field: str, present: list[str]) -> str:
+    return f"no field '{field}' (there are: {', '.join(present)[:200] or 'none'}); name the right one with --text-field"
+
+
+def _not_a_string(field: str, value: object) -> str:
+    kind = "null" if value is None else f"of type {type(value).__name__}"
+    return f"'{field}' is {kind}, not text; mend or remove the record, or name another field with --text-field"
