@@ -1,0 +1,99 @@
+"""Options that many commands share. Importing this is quick: the network and the wallet load on first use."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gradmint_network.urls import is_private, parse_proxy, parse_url
+from gradmint_protocol.errors import BadInput
+from gradmint_protocol.units import format_tokens, parse_address, parse_tokens
+
+if TYPE_CHECKING:
+    from eth_account.signers.local import LocalAccount
+
+    from gradmint_network.transport import Transport
+
+__all__ = ["ADDRESS", "HOME", "TOKENS", "URL", "Route", "format_tokens", "route_options", "unlock", "wallet_option"]
+
+HOME = Path("~/.gradmint")
+
+
+class Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except BadInput as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+ADDRESS = Parsed("address", parse_address)
+TOKENS = Parsed("tokens", parse_tokens)  # give a default as text: "1.5"
+URL = Parsed("url", lambda text: parse_url(text) and text)
+PROXY = Parsed("url", lambda text: parse_proxy(text) and text)
+
+
+@dataclass(frozen=True)
+class Route:
+    """How the user wants the network reached."""
+
+    tor: bool = False
+    proxy: str | None = None
+    rpc_urls: tuple[str, ...] = ()
+
+    @contextmanager
+    def open(self, identity: str = "", rpc_urls: Sequence[str] = ()) -> Iterator["Transport"]:
+        """`rpc_urls`, from an invite or a folder, are the ones in use unless --rpc was given."""
+        from gradmint_network.transport import Transport
+
+        with ExitStack() as stack:
+            proxy = self.proxy
+            if self.tor:
+                from gradmint_network.tor import tor_proxy
+
+                proxy = stack.enter_context(tor_proxy(HOME.expanduser() / "tor"))
+            private = any(is_private(url, look_up=proxy is None) for url in self.rpc_urls or rpc_urls)
+            yield stack.enter_context(Transport(proxy, identity, allow_private=private))
+
+
+def route_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --rpc, --tor and --proxy, and passes them as one `route`."""
+
+    @click.option("--rpc", type=URL, multiple=True, help="The chain's JSON-RPC URL. Repeat it to add fallbacks.")
+    @click.option("--tor", is_flag=True, help="Send everything through Tor, starting it if none is running.")
+    @click.option("--proxy", type=PROXY, help="Send everything through a SOCKS5 proxy: socks5://HOST:PORT.")
+    @functools.wraps(command)
+    def routed(*arguments: Any, rpc: tuple[str, ...], tor: bool, proxy: str | None, **options: Any) -> Any:
+        if tor and proxy:
+            raise click.UsageError("--tor and --proxy are two ways out; give only one.")
+        return command(*arguments, route=Route(tor, proxy, rpc), **options)
+
+    return routed
+
+
+wallet_option = click.option(
+    "--wallet",
+    type=click.Path(path_type=Path),
+    default=str(HOME / "wallet.json"),
+    callback=lambda _context, _parameter, path: path.expanduser(),
+    help="A keystore file, or a node's or validator's folder.",
+)
+
+
+def unlock(path: Path) -> "LocalAccount":
+    from gradmint_network.keys import PASSWORD_VARIABLE, open_wallet, password_for, read_keystore, wallet_file
+
+    read_keystore(path)  # a missing wallet is reported before its password is asked for
+    if (password := password_for(path)) is None:
+        if not sys.stdin.isatty():
+            raise BadInput(f"{wallet_file(path)} needs its password; set {PASSWORD_VARIABLE} or run this in a terminal")
+        password = click.prompt(f"Password for {wallet_file(path)}", hide_input=True, err=True)
+    return open_wallet(path, password)
