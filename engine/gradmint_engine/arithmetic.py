@@ -1,0 +1,117 @@
+"""The operations that the step is built from. Each has one result on every device.
+
+Floats meet only in single IEEE float32 adds, multiplies and divides, in the order written; long sums are taken in
+integers. `addcmul` and `alpha=` appear only where the product is exact, so that fusing it changes nothing. A NaN or an
+infinity always survives in a scale, so no cast to an integer can hide one.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+F32, BF16, I8, I32, I64 = torch.float32, torch.bfloat16, torch.int8, torch.int32, torch.int64
+
+LOG2_E = 1.4426950408889634
+LN_2 = 0.6931471805599453
+FLOOR = 2.0**-40  # no scale is smaller, which keeps denormals from mattering
+STEP = 1 / 126.9  # just over 1/127, so that dither can't round the largest value up to 128
+EXPONENT_BITS = 0x7F800000
+EXP_ORIGIN = 4096.0 + 127.0  # floats near this have 11 fraction bits, and a float's exponent field just above them
+EXP_RANGE = 30.0
+ROTATION = 64
+
+
+def over(numerator: float, x: Tensor) -> Tensor:
+    """A true division: `numerator / x` would round twice."""
+    return x.new_full((), numerator) / x
+
+
+def largest(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+    """The largest magnitude, or FLOOR. Taken on the bits, where NaN ranks above every number."""
+    return (x.view(I32) & 0x7FFFFFFF).amax(dim, keepdim=True).clamp_min_(87 << 23).view(F32)
+
+
+def binade(x: Tensor) -> Tensor:
+    """The greatest power of two not above a positive x; infinite if x is not finite."""
+    return (x.view(I32) & EXPONENT_BITS).view(F32)
+
+
+def total(x: Tensor, dim: int) -> Tensor:
+    """A sum that no order can change: each term is cut to 22 bits of the largest."""
+    unit = binade(largest(x, dim)) * 2.0**-21
+    fixed = (x / unit).to(I32)
+    return fixed.sum(dim, keepdim=True, dtype=I32 if x.shape[dim] <= 512 else I64).to(F32) * unit
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    """1/√x within 5e-6, by Newton's method: the library's square root is not correctly rounded on every CPU."""
+    y = (0x5F375A86 - (x.view(I32) >> 1)).view(F32)
+    half = x * -0.5
+    for _ in range(2):
+        y = (half * y).mul_(y).add_(1.5).mul_(y)
+    return y
+
+
+def exponential(shifted: Tensor) -> Tensor:
+    """1.5 × 2**x within 0.35%, given x + EXP_ORIGIN. With x = n + f, it is 2**n × (1 + (1 + f)² / 2)."""
+    linear = (shifted.view(I32) << 12).view(F32)
+    power = binade(linear)
+    return power.addcmul_(linear, linear / power, value=0.5)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    shifted = (x * -LOG2_E).add_(EXP_ORIGIN).clamp_(EXP_ORIGIN - EXP_RANGE, EXP_ORIGIN + EXP_RANGE)
+    return over(1.5, exponential(shifted).add_(1.5))
+
+
+def log2(x: Tensor) -> Tensor:
+    """The logarithm of a positive normal float, from the series of artanh."""
+    mantissa = x / binade(x)
+    z = (mantissa - 1.0) / (mantissa + 1.0)
+    square = z * z
+    series = (((square * (1 / 9) + 1 / 7) * square + 1 / 5) * square + 1 / 3) * square + 1.0
+    return ((x.view(I32) >> 23) - 127).to(F32) + (series * z) * (2 * LOG2_E)
+
+
+def levels(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """x over a scale that brings it inside ±127 along `dim`, not yet rounded, and that scale."""
+    scale = largest(x, dim) * STEP
+    return x * over(1.0, scale), scale
+
+
+def dither(x: Tensor, row_keys: Tensor, column_keys: Tensor) -> Tensor:
+    """Add noise from ±1/2 in place, so that rounding is unbiased. The product of the keys wraps at 32 bits."""
+    noise = row_keys[:, None] * column_keys[: x.shape[1]]
+    return x.add_(noise.to(F32), alpha=2.0**-32)
+
+
+def quantise(x: Tensor, dim: int, keys: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+    """int8 values and their scales, one for each line along `dim`. With keys, the rounding is dithered."""
+    y, scale = levels(x, dim)
+    if keys is not None:
+        y = dither(y, *keys)
+    return y.round_().to(I8), scale
+
+
+def rotate(x: Tensor, dim: int = -1) -> Tensor:
+    """An orthonormal Hadamard transform of each block of up to 64 along `dim`. It is its own inverse."""
+    dim %= x.ndim
+    shape, block = x.shape, math.gcd(x.shape[dim], ROTATION)
+    inner = math.prod(shape[dim + 1 :])
+    for stage in range(block.bit_length() - 1):
+        low, high = x.reshape(-1, 2, inner << stage).unbind(1)
+        x = torch.stack([low + high, low - high], 1)
+    return x.reshape(shape) * (1 / math.sqrt(block))
+
+
+def merge_rows(index: Tensor, rows: Tensor, size: int) -> Tensor:
+    """The sum of all rows with one index, in the first of them, and zeros in the others.
+
+    `index_add_` can then take them in any order. The sums are in int64, at 40 bits of the largest value.
+    """
+    places = torch.arange(len(index), device=index.device)
+    first = places.new_full((size,), len(index)).scatter_reduce_(0, index, places, "amin")[index]
+    unit = binade(largest(rows, (0, 1))) * 2.0**-39
+    fixed = (rows / unit).to(I64)
+    return torch.zeros_like(fixed).index_add_(0, first, fixed).to(F32) * unit
