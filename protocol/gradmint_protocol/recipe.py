@@ -40,6 +40,10 @@ class Recipe(Record):
         share = min(1.0, rising, falling)
         return self.muon_rate * share, self.adam_rate * share
 
+    def outer_step(self, progress: int, rounds: int) -> tuple[float, float]:
+        """The outer rate and momentum of merge number `progress`, counted from 0."""
+        return self.outer_rate, self.outer_momentum
+
 
 FROM_SCRATCH = Recipe()
 CONTINUED = Recipe(muon_rate=0.0005, adam_rate=0.0001)

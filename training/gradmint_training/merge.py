@@ -1,0 +1,109 @@
+"""From a round's updates to the next public model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradmint_engine.config import ModelConfig, tensor_specs
+from gradmint_engine.optimisers import TINY, WEIGHT_LIMIT
+from gradmint_engine.state import check_count, check_tensor
+from gradmint_protocol.recipe import Recipe
+from gradmint_training.codec import download as codec
+from gradmint_training.codec import wire
+from gradmint_training.codec.blocks import blocks, flat, tame
+from gradmint_training.pooling import (
+    Contribution,
+    Sum,
+    Survey,
+    agreement,
+    bounds,
+    combine,
+    partial_sum,
+    survey,
+    weighted_median,
+)
+
+__all__ = ["Contribution", "Merged", "apply_merge", "combine", "merge", "merge_limit", "outer_limit", "partial_sum"]
+
+ODD_MARGIN = 0.05
+
+
+@dataclass(frozen=True)
+class Merged:
+    """`download` is None if nothing was merged. `odd` holds the indices of the updates that were left out."""
+
+    download: bytes | None
+    outer: bytes | None
+    odd: frozenset[int]
+
+
+def merge(
+    recipe: Recipe,
+    config: ModelConfig,
+    outer: bytes | None,
+    updates: Sequence[Contribution],
+    progress: int,
+    rounds: int,
+) -> Merged:
+    """Merge number `progress`, from 0, of `rounds`. `outer` is what the merge before it left, or None."""
+    surveys = {index: found for index, update in enumerate(updates) if (found := survey(recipe, config, update))}
+
+    def pool() -> tuple[Survey, Sum]:
+        limits = bounds(list(surveys.values()))
+        return limits, partial_sum(recipe, config, limits, (updates[index] for index in surveys))
+
+    if not surveys:
+        return Merged(None, outer, frozenset(range(len(updates))))
+    limits, total = pool()
+    if len(surveys) > 2:  # of two that disagree, neither is the odd one
+        cosines = np.array([agreement(recipe, config, limits, total, updates[index]) for index in surveys])
+        least = min(0.0, weighted_median(cosines, [each.size for each in surveys.values()])) - ODD_MARGIN
+        if cosines.min() < least:
+            surveys = {index: surveys[index] for index, cosine in zip(surveys, cosines, strict=True) if cosine >= least}
+            del total
+            limits, total = pool()
+    moves, states = zip(*_outer_step(recipe, outer, limits, total, progress, rounds), strict=True)
+    del total
+    odd = frozenset(range(len(updates))).difference(surveys)
+    return Merged(wire.pack(codec.DOWNLOAD_HEADER, moves), wire.pack(codec.OUTER_HEADER, states), odd)
+
+
+def _outer_step(
+    recipe: Recipe, outer: bytes | None, limits: Survey, total: Sum, progress: int, rounds: int
+) -> Iterator[tuple[bytes, bytes]]:
+    """Nesterov's momentum over the mean update: each block's move and its new carried state."""
+    frames = None if outer is None else wire.unpack(codec.OUTER_HEADER, outer, len(total.blocks), "outer state")
+    rate, momentum = map(np.float32, recipe.outer_step(progress, rounds))
+    for block, summed in enumerate(total.blocks):
+        zeros = np.zeros(len(summed), np.float32)
+        before = codec.Carried(zeros, zeros) if frames is None else codec.decode_carried(frames[block], len(summed))
+        average = summed.astype(np.float32) * np.float32(limits.unit(block))
+        velocity = tame(before.velocity * momentum + average)
+        move, owed = codec.encode_move(tame((velocity * momentum + average) * rate + before.owed))
+        yield move, codec.encode_carried(codec.Carried(velocity, owed))
+
+
+def apply_merge(config: ModelConfig, weights: Sequence[Tensor], download: bytes) -> list[Tensor]:
+    """The next public weights, on the CPU and within the engine's range."""
+    specs, layout = tensor_specs(config), blocks(config)
+    frames = wire.unpack(codec.DOWNLOAD_HEADER, download, len(layout), "merge")
+    check_count("the list of weights", weights, len(specs))
+    for spec, weight in zip(specs, weights, strict=True):
+        check_tensor(spec.name, weight, spec.shape)
+    moved = [weight.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for weight in weights]
+    for block, frame in zip(layout, frames, strict=True):
+        values = flat(moved[block.tensor])[block.span]
+        values += codec.decode_move(frame, block.count)
+        tame(values, TINY, WEIGHT_LIMIT)
+    return moved
+
+
+def merge_limit(config: ModelConfig) -> int:
+    return wire.packed_limit(codec.move_limit(block.count) for block in blocks(config))
+
+
+def outer_limit(config: ModelConfig) -> int:
+    return wire.packed_limit(codec.carried_size(block.count) for block in blocks(config))
