@@ -1,0 +1,140 @@
+"""The book: all that validators must agree on between two rounds of a run. Each settlement fixes its hash on chain."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from gradmint_protocol.chain import Challenge, Member, Order, PayLeaf, RunId
+from gradmint_protocol.draws import Anchor
+from gradmint_protocol.hashing import ZERO_HASH
+from gradmint_protocol.merkle import MerkleTree
+from gradmint_protocol.messages import Job, Seat
+from gradmint_protocol.records import Address, Amount, Count, Digest, MiningKey, Record
+from gradmint_protocol.spec import Spec
+
+BOOK_LIMIT_BYTES = 1 << 30
+
+
+class Entry(Record):
+    """A settlement edits these, in its own copy of the book."""
+
+    model_config = ConfigDict(frozen=False)
+
+
+class Account(Entry):
+    own: Amount = 0
+    granted: Amount = 0
+    retained: Amount = 0
+    released: Amount = 0
+    leaving: bool = False
+
+    @property
+    def bond(self) -> int:
+        return self.own + self.granted + self.retained
+
+
+class Cause(StrEnum):
+    DRAWN = "drawn"
+    HELD = "held"
+    CHALLENGED = "challenged"
+
+
+class Stint(Entry):
+    """A stint whose pay has not vested. It has `jobs` consecutive jobs so far."""
+
+    miner: MiningKey
+    wallet: Address
+    size: Count
+    first_round: Count
+    last_round: Count
+    bond: Amount
+    jobs: Count = 0
+    cause: Cause | None = None
+    owes_fee: bool = False
+    replay_round: Count = 0
+    replayers: tuple[Address, ...] = ()
+    passed: tuple[Address, ...] = ()
+    challenge: Challenge | None = None
+
+    @property
+    def key(self) -> tuple[bytes, int]:
+        return self.miner, self.first_round
+
+
+class Fee(Record):
+    """An auditor's pay for one report. It vests after the window in which its passes can be checked again."""
+
+    round: Count
+    auditor: Address
+    amount: Amount
+
+
+class Book(Entry):
+    version: Literal[1] = 1
+    run: RunId
+    spec: Digest
+    round: Count = Field(0, description="The open round.")
+    progress: Count = 0
+    model: Digest
+    outer: Digest = ZERO_HASH
+    block: Count
+    committee: tuple[Member, ...] = ()
+    anchors: dict[Address, Anchor] = {}
+    next_sequence: Count = 0
+    roster: tuple[Seat, ...] = ()
+    resting: dict[str, Count] = Field({}, description="The settlement at which each mining key may enrol again.")
+    stints: list[Stint] = []
+    accounts: dict[Address, Account] = {}
+    fees: list[Fee] = []
+    orders: list[Order] = Field([], description="Decided, and waiting for room in a settlement.")
+    pay_total: Amount = 0
+    closed: bool = False
+
+    def account(self, wallet: str) -> Account:
+        if wallet not in self.accounts:
+            self.accounts[wallet] = Account()
+        return self.accounts[wallet]
+
+    def job(self, seat: Seat) -> Job:
+        return Job(run=self.run, spec=self.spec, round=self.round, progress=self.progress, model=self.model, seat=seat)
+
+    def pay_leaves(self) -> list[PayLeaf]:
+        return [
+            PayLeaf(wallet=wallet, released=account.released, retained=account.retained)
+            for wallet, account in sorted(self.accounts.items())
+            if account.released or account.retained
+        ]
+
+    def pay_tree(self) -> MerkleTree:
+        return MerkleTree(pay.leaf() for pay in self.pay_leaves())
+
+    def roster_tree(self) -> MerkleTree:
+        return MerkleTree(seat.encode() for seat in self.roster)
+
+    def has_open_work(self) -> bool:
+        return bool(self.stints or self.fees or self.orders)
+
+
+def first_book(run: RunId, spec: Spec, created_block: int) -> Book:
+    """Round 0 has no jobs: its settlement seats the first miners."""
+    return Book(run=run, spec=spec.hash(), model=spec.first_model, block=max(0, created_block - 1))
+
+
+class Summary(Record):
+    """The small head of a settled round. The chain holds its hash, and it holds the hashes of all the rest."""
+
+    version: Literal[1] = 1
+    round: Count
+    previous: Digest
+    seal: Digest
+    proposal: Digest
+    book: Digest
+    verdicts: Digest
+    verdicts_root: Digest
+    model: Digest
+    download: Digest
+    download_bytes: Count
+    progress: Count
+    eval_loss: float | None
+    training_tokens: Count

@@ -1,0 +1,118 @@
+"""Who gets a seat in the next round, at what size, and against how much bond."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from gradmint_protocol.book import Book, Stint
+from gradmint_protocol.draws import full_bond
+from gradmint_protocol.errors import CheckFailed
+from gradmint_protocol.hashing import derive
+from gradmint_protocol.messages import Commitment, Seat, Ticket, delegation_holds, has_work
+from gradmint_protocol.records import MILLION
+from gradmint_protocol.spec import Spec
+
+
+def check_ticket(book: Book, ticket: Ticket) -> None:
+    if (ticket.run, ticket.round) != (book.run, book.round):
+        raise CheckFailed(f"the ticket is not for round {book.round} of this run")
+    if not ticket.is_signed_by(ticket.miner):
+        raise CheckFailed("the ticket is not signed by its mining key")
+    if ticket.delegation.last_round <= book.round or not delegation_holds(book.run, ticket.delegation):
+        raise CheckFailed("the wallet's delegation to this mining key is false or has expired; sign a new one")
+
+
+def overlapping_stints(spec: Spec, jobs: int) -> int:
+    """How many of a steady miner's stints are unvested at once. They share its bond."""
+    return 1 + -(-spec.terms.window_rounds // jobs)
+
+
+def steady_bond(spec: Spec, size: int) -> int:
+    """The bond that keeps one machine's replays at the floor."""
+    jobs = spec.work.stint_jobs
+    at_floor = full_bond(spec.terms, jobs * spec.job_pay(size)) * overlapping_stints(spec, jobs)
+    return max(at_floor, size * spec.pay.bond_per_size)
+
+
+def job_cost(spec: Spec, size: int) -> int:
+    return spec.job_pay(size) * (MILLION + spec.pay.spot_fee_ppm) // MILLION
+
+
+def spare_funds(spec: Spec, book: Book, funds: int, running: Iterable[Stint]) -> int:
+    """What is left once all work done, and all that `running` stints may still do, is paid for."""
+    done = sum(stint.jobs * spec.job_pay(stint.size) for stint in book.stints)
+    to_come = sum((stint.last_round - book.round) * job_cost(spec, stint.size) for stint in running)
+    return funds - book.pay_total - sum(fee.amount for fee in book.fees) - done - to_come
+
+
+def may_go_on(book: Book, stint: Stint) -> bool:
+    is_current = stint.first_round + stint.jobs == book.round + 1 <= stint.last_round
+    return is_current and stint.cause is None and not book.account(stint.wallet).leaving
+
+
+def enrol(spec: Spec, book: Book, tickets: Iterable[Ticket], jobs: Mapping[bytes, Commitment], funds: int) -> None:
+    """Writes the next roster into the book: stints that go on, then new ones by bond, within seats and funds."""
+    book.resting = {miner: until for miner, until in book.resting.items() if until > book.round}
+    paused = {stint.miner for stint in book.stints if stint.owes_fee and not stint.passed}
+    asking = {t.miner: t for t in tickets if t.miner.hex() not in book.resting and t.miner not in paused}
+    if book.progress >= spec.work.rounds:
+        asking = {}
+    running = [s for s in book.stints if s.miner in asking and asking[s.miner].continues and may_go_on(book, s)]
+    seats = [jobs[stint.miner].job.seat.but(previous=jobs[stint.miner].trace) for stint in running]
+    for stint in running:
+        del asking[stint.miner]
+
+    fresh = _new_stints(spec, book, list(asking.values()), seats, spare_funds(spec, book, funds, running))
+    if book.next_sequence == 0 and len(fresh) < spec.work.starting_miners:
+        fresh = []
+    book.stints += [stint for stint, _ in fresh]
+    roster = []
+    for seat in seats + [seat for _, seat in fresh]:
+        roster.append(seat.but(shard=book.next_sequence))
+        book.next_sequence += spec.work.sequences(seat.size)
+    book.roster = tuple(roster)
+
+
+def _new_stints(
+    spec: Spec, book: Book, tickets: list[Ticket], seats: list[Seat], spare: int
+) -> list[tuple[Stint, Seat]]:
+    rigs = Counter(seat.wallet for seat in seats) + Counter(ticket.delegation.wallet for ticket in tickets)
+    reserved: Counter[str] = Counter()
+    for stint in book.stints:
+        reserved[stint.wallet] += stint.bond
+
+    def bond_of(wallet: str) -> int:
+        return book.accounts[wallet].bond if wallet in book.accounts else 0
+
+    def priority(ticket: Ticket) -> tuple[int, bytes]:
+        wallet = ticket.delegation.wallet
+        return -(bond_of(wallet) // rigs[wallet]), derive("queue", book.model, book.round, ticket.miner)
+
+    admitted: list[tuple[Stint, Seat]] = []
+    newcomers = 0
+    for ticket in sorted(tickets, key=priority):
+        wallet = ticket.delegation.wallet
+        if len(seats) + len(admitted) >= spec.work.max_miners:
+            break
+        if wallet in book.accounts and book.accounts[wallet].leaving:
+            continue
+        share, free = bond_of(wallet) // rigs[wallet], max(0, bond_of(wallet) - reserved[wallet])
+        size = min(ticket.size, spec.work.max_size, share // spec.pay.bond_per_size) if free else 0
+        bonded = size > 0
+        if not bonded and (newcomers >= spec.pay.newcomer_seats or not has_work(ticket, spec.pay.newcomer_work_bits)):
+            continue
+        size = max(size, 1)
+        lanes = ticket.lanes if ticket.lanes <= size else 1
+        size -= size % lanes
+        longest = min(spec.work.stint_jobs if bonded else 1, ticket.delegation.last_round - book.round)
+        jobs = min(longest, spec.work.rounds - book.progress, spare // job_cost(spec, size))
+        if jobs < 1:
+            continue
+        bond = min(free, share // overlapping_stints(spec, longest), full_bond(spec.terms, jobs * spec.job_pay(size)))
+        span = {"miner": ticket.miner, "wallet": wallet, "size": size}
+        span |= {"first_round": book.round + 1, "last_round": book.round + jobs}
+        seat = Seat.model_validate(span | {"lanes": lanes, "shard": 0, "bonded": bonded})
+        admitted.append((Stint.model_validate(span | {"bond": bond}), seat))
+        spare -= jobs * job_cost(spec, size)
+        reserved[wallet] += bond
+        newcomers += not bonded
+    return admitted
