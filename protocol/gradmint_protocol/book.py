@@ -14,6 +14,7 @@ from gradmint_protocol.records import Address, Amount, Count, Digest, MiningKey,
 from gradmint_protocol.spec import Spec
 
 BOOK_LIMIT_BYTES = 1 << 30
+SUMMARY_LIMIT_BYTES = 4096
 
 
 class Entry(Record):
@@ -50,6 +51,7 @@ class Stint(Entry):
     last_round: Count
     bond: Amount
     jobs: Count = 0
+    commitment: Digest = Field(ZERO_HASH, description="That of its latest job.")
     cause: Cause | None = None
     owes_fee: bool = False
     replay_round: Count = 0
@@ -60,6 +62,9 @@ class Stint(Entry):
     @property
     def key(self) -> tuple[bytes, int]:
         return self.miner, self.first_round
+
+    def awaits(self, validator: str) -> bool:
+        return validator in self.replayers and validator not in self.passed
 
 
 class Fee(Record):

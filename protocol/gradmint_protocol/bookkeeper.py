@@ -65,7 +65,7 @@ class Bookkeeper:
                 else:
                     self._note(stint, Outcome.ABSENT, "no commitment arrived before the seal")
                 continue
-            stint.jobs += 1
+            stint.jobs, stint.commitment = stint.jobs + 1, sealed.commitment_hashes[seat.miner]
             pay, auditor = self.spec.job_pay(seat.size), tally.passed.get(seat.miner, NOBODY)
             doubt = Doubt.ODD if seat.miner in odd else tally.held.get(seat.miner)
             outcome = Outcome.HELD if doubt else Outcome.MERGED if seat.bonded else Outcome.PASSED
@@ -152,7 +152,7 @@ class Bookkeeper:
         for report in reports:
             for replayed in report.replays:
                 stint = self.stints.get((replayed.miner, replayed.first_round))
-                if stint and replayed.jobs == stint.jobs and report.auditor in set(stint.replayers) - set(stint.passed):
+                if stint and replayed.commitment == stint.commitment and stint.awaits(report.auditor):
                     stint.passed += (report.auditor,)
                     fee = max(0, min(spare, replay_fee(self.spec, stint.jobs, stint.size)))
                     book.fees.append(Fee(round=book.round, auditor=report.auditor, amount=fee))

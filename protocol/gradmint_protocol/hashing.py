@@ -1,5 +1,6 @@
 """BLAKE3 names everything off chain. Keccak-256 is kept for what a contract must recompute."""
 
+from collections.abc import Iterable
 from typing import NewType
 
 from blake3 import blake3
@@ -11,6 +12,14 @@ ZERO_HASH = Hash(bytes(32))
 def digest(data: bytes | memoryview) -> Hash:
     """The address of a blob."""
     return Hash(blake3(data).digest())
+
+
+def digest_all(pieces: Iterable[bytes | memoryview]) -> Hash:
+    """The digest of the pieces joined, without joining them."""
+    hasher = blake3()
+    for piece in pieces:
+        hasher.update(piece)
+    return Hash(hasher.digest())
 
 
 def derive(purpose: str, *fields: bytes | int | str) -> Hash:

@@ -44,7 +44,7 @@ class Replayed(Record):
 
     miner: MiningKey
     first_round: Count
-    jobs: Count
+    commitment: Digest = Field(description="That of the last job replayed.")
     proof: Digest
 
 
