@@ -8,7 +8,7 @@ from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
 from web3.types import BlockIdentifier, FilterParams, LogReceipt, TxParams, TxReceipt
 
-from gradmint_contracts.rpc import Post, RpcRefusal, connect, untrusted_answers
+from gradmint_contracts.rpc import Post, RpcRefusal, connect, raw_block, untrusted_answers
 from gradmint_contracts.sending import send
 from gradmint_protocol.errors import Unreachable
 
@@ -49,8 +49,8 @@ class Chain:
 
     def header(self, block: int | None = None) -> Header:
         with untrusted_answers():
-            found = self._eth.get_block(_at(block))
-            return Header(int(found["number"]), bytes(found["hash"]), int(found["timestamp"]))
+            found = raw_block(self._web3, block)
+            return Header(int(found["number"], 16), bytes.fromhex(found["hash"][2:]), int(found["timestamp"], 16))
 
     def gas_balance(self, address: str) -> int:
         checksummed = to_checksum_address(address)

@@ -16,10 +16,13 @@ class Contract:
     def __init__(self, chain: Chain, name: str, address: str) -> None:
         self.chain, self.address, self.artifact = chain, address.lower(), artifact(name)
 
+    def missing(self) -> BadInput:
+        return BadInput(f"this chain has no Gradmint contract at {self.address}; check the address and --rpc")
+
     def read(self, function: str, *arguments: Any, block: int | None = None) -> Any:
         answer = self.chain.call(self.address, self.artifact.encode_call(function, *arguments), block)
         if not answer:
-            raise BadInput(f"this chain has no Gradmint contract at {self.address}; check the address and --rpc")
+            raise self.missing()
         return self.artifact.decode_result(function, answer)
 
     def write(self, account: LocalAccount, function: str, *arguments: Any) -> TxReceipt:

@@ -14,10 +14,10 @@ from gradmint_contracts.abi import artifact
 from gradmint_contracts.chain import Chain, address_of
 from gradmint_contracts.network import Network
 from gradmint_contracts.stakes import MAX_URL_BYTES
-from gradmint_contracts.units import format_tokens, parse_address, parse_tokens
 from gradmint_protocol.chain import MAX_VALIDATORS
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.records import TOKEN, Record, explain
+from gradmint_protocol.records import NOBODY, TOKEN, Record, explain
+from gradmint_protocol.units import format_tokens, parse_address, parse_tokens
 
 DAY_S = 86_400
 MAX_FILE_BYTES = 1 << 20
@@ -35,6 +35,8 @@ def _base_units(value: Any, info: ValidationInfo) -> Any:
 
 
 def _address(text: str) -> str:
+    if text == NOBODY:
+        raise ValueError("the zero address belongs to no one")
     try:
         return parse_address(text)
     except BadInput as error:

@@ -5,7 +5,7 @@ from eth_account.signers.local import LocalAccount
 from gradmint_contracts.chain import Chain
 from gradmint_contracts.contract import Contract
 from gradmint_contracts.events import Event, RunCreated
-from gradmint_contracts.rpc import untrusted_answers
+from gradmint_contracts.rpc import Reverted, untrusted_answers
 from gradmint_contracts.run import Run
 from gradmint_contracts.stakes import Stakes
 from gradmint_contracts.token import Token
@@ -19,7 +19,10 @@ class Network:
         self.chain = chain
         self.contract = Contract(chain, "Runs", runs_address)
         self.address = self.contract.address
-        config = self.contract.read("config")
+        try:
+            config = self.contract.read("config")
+        except Reverted:
+            raise self.contract.missing() from None
         self.token = Token(Contract(chain, "Token", config["token"]))
         self.stakes = Stakes(Contract(chain, "Stakes", config["stakes"]))
         self.confirmations: int = config["confirmations"]

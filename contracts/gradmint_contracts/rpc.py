@@ -62,6 +62,15 @@ def connect(post: Post) -> Web3:
     return Web3(provider, middleware=[], ens=None)
 
 
+def raw_block(web3: Web3, block: int | None) -> dict[str, Any]:
+    """Not through get_block, which refuses the long extraData of proof-of-authority chains."""
+    tag = "latest" if block is None else hex(block)
+    found = web3.provider.make_request(RPCEndpoint("eth_getBlockByNumber"), [tag, False])["result"]
+    if found is None:
+        raise Unreachable(f"the chain's RPC has no block {block}; wait, or try another --rpc")
+    return found
+
+
 @contextmanager
 def untrusted_answers() -> Iterator[None]:
     """web3 trips over a malformed answer in many ways. All of them mean that this RPC is of no use."""

@@ -10,7 +10,7 @@ from web3.eth import Eth
 from web3.exceptions import TransactionNotFound
 from web3.types import TxParams, TxReceipt
 
-from gradmint_contracts.rpc import Reverted, RpcRefusal
+from gradmint_contracts.rpc import Reverted, RpcRefusal, raw_block
 from gradmint_protocol.errors import BadInput, Unreachable
 
 ATTEMPTS = 4
@@ -37,7 +37,7 @@ def send(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any]
 
 
 def _mine(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any]) -> TxReceipt:
-    gas = eth.estimate_gas(cast(TxParams, request), "pending")
+    gas = eth.estimate_gas(cast(TxParams, request))
     if request["data"] != "0x":
         gas += gas // 5 + SPARE_GAS
     nonce = eth.get_transaction_count(account.address, "pending")
@@ -66,8 +66,7 @@ def _mine(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any
 
 
 def _fees(eth: Eth) -> dict[str, int]:
-    # Not through get_block, which refuses the long extraData of proof-of-authority chains.
-    latest = eth.w3.provider.make_request(cast(Any, "eth_getBlockByNumber"), ["latest", False])["result"]
+    latest = raw_block(eth.w3, None)
     if latest.get("baseFeePerGas") is None:
         return {"gasPrice": eth.gas_price}
     tip = eth.max_priority_fee

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-from coincurve import PublicKey
 from eth_account.messages import encode_typed_data
 from eth_account.signers.local import LocalAccount
 from eth_hash.auto import keccak
@@ -13,6 +12,7 @@ from gradmint_protocol.chain import PayProof, RunId, Settlement
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.records import Address, Amount, Count, Record, Signature
+from gradmint_protocol.signing import recover, sign_hash
 
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 FIELDS = {
@@ -47,18 +47,15 @@ def settlement_digest(run: RunId, seal: bytes | None, settlement: Settlement) ->
 
 
 def sign(account: LocalAccount, digest: bytes) -> bytes:
-    return bytes(account.unsafe_sign_hash(digest).signature)  # type: ignore[arg-type]
+    signature = sign_hash(account.key, digest)
+    return signature[:64] + bytes([signature[64] + 27])
 
 
 def signer(digest: bytes, signature: bytes) -> str:
     """Accepts exactly the signatures that the contract does."""
-    if len(signature) == 65 and signature[64] in (27, 28) and int.from_bytes(signature[32:64]) <= CURVE_ORDER // 2:
-        try:
-            key = PublicKey.from_signature_and_message(signature[:64] + bytes([signature[64] - 27]), digest, None)
-        except ValueError:
-            pass
-        else:
-            return "0x" + keccak(key.format(compressed=False)[1:])[12:].hex()
+    canonical = signature[64:] in (b"\x1b", b"\x1c") and int.from_bytes(signature[32:64]) <= CURVE_ORDER // 2
+    if canonical and (address := recover(digest, signature[:64] + bytes([signature[64] - 27]))):
+        return address
     raise BadInput("a signature is malformed")
 
 

@@ -1,8 +1,9 @@
 """A deployed network with four equal validators, on any chain."""
 
+import pytest
 from eth_account import Account
 
-from gradmint_contracts import Allocation, Founder, Genesis, deploy
+from gradmint_contracts import Allocation, Founder, Genesis, Reverted, deploy
 from gradmint_contracts.chain import address_of
 from gradmint_protocol.chain import PayLeaf, PayProof, Settlement, Terms
 from gradmint_protocol.hashing import digest
@@ -62,3 +63,15 @@ def settle(run, signers=VALIDATORS[:3], **changes):
 def seal(run, root, signers=VALIDATORS[:3]):
     number = run.state().round
     return run.seal(VALIDATORS[0], number, root, [run.sign_seal(signer, number, root) for signer in signers])
+
+
+def refused(reason):
+    return pytest.raises(Reverted, match=reason)
+
+
+def events_of(network, kind):
+    return [event for event in network.events(0, network.chain.head()) if isinstance(event, kind)]
+
+
+def gain(network, holder):
+    return network.token.balance_of(address_of(holder)) - WEALTH

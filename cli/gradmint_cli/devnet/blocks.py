@@ -134,6 +134,7 @@ class Blocks:
     def rewind(self, number: int) -> None:
         with self._journal:
             self._journal.execute("DELETE FROM blocks WHERE number > ?", (number,))
+        (self.clock_offset_s,) = self._journal.execute("SELECT max(clock_offset_s) FROM blocks").fetchone()
         del self.all[number + 1 :]
         self.by_hash = {key: block for key, block in self.by_hash.items() if block["number"] <= number}
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from gradmint_cli.devnet.chain_rpc import EmbeddedChain
-from gradmint_contracts.units import parse_address
 from gradmint_protocol.errors import BadInput
+from gradmint_protocol.units import parse_address
 
 MAX_REQUEST_BYTES = 1 << 20
 

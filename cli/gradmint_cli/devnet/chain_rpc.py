@@ -81,7 +81,7 @@ class EmbeddedChain:
             self._blocks.mine_empty()
 
     def rewind(self, block: int) -> None:
-        """Drop every later block, as a reorganisation would."""
+        """Drop every later block, as a reorganisation would, and any time that they added to the clock."""
         with self._lock:
             self._blocks.rewind(block)
 

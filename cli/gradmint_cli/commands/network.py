@@ -1,0 +1,57 @@
+"""`gradmint network`: put the contracts on a chain."""
+
+from pathlib import Path
+
+import click
+
+from gradmint_cli.options import Route, route_options, unlock, wallet_option
+from gradmint_cli.output import json_option, report, say
+from gradmint_protocol.errors import BadInput
+from gradmint_protocol.units import checksummed, format_tokens
+
+
+@click.group("network")
+def command() -> None:
+    """Deploy the contracts."""
+
+
+@command.command()
+@click.argument("genesis_file", metavar="GENESIS", type=click.Path(dir_okay=False, path_type=Path))
+@wallet_option
+@route_options
+@json_option
+def deploy(genesis_file: Path, wallet: Path, route: Route, as_json: bool) -> None:
+    """Start a network from a TOML genesis file, on the EVM chain at --rpc.
+
+    The wallet pays for three transactions and keeps no power over the network. Nothing in the genesis can be changed
+    afterwards. The least that the file needs:
+
+    \b
+        [[validators]]
+        address = "0x..."
+        stake = 240_000_000    # whole tokens
+        url = "https://validator.example"
+    """
+    import gradmint_contracts as contracts
+    from gradmint_network.rpc import rpc_post
+
+    genesis = contracts.Genesis.from_toml(genesis_file)
+    if not route.rpc_urls:
+        raise BadInput("no chain was named; give its JSON-RPC URL with --rpc")
+    account = unlock(wallet)
+    with route.open() as transport:
+        chain = contracts.Chain(rpc_post(transport, route.rpc_urls))
+        say(f"Deploying on chain {chain.chain_id}, paid for by {account.address}.")
+        network = contracts.deploy(chain, account, genesis)
+    addresses = {"network": network.address, "token": network.token.address, "stakes": network.stakes.address}
+    addresses = {name: checksummed(address) for name, address in addresses.items()}
+    amounts = {"cap": genesis.cap, "staked": genesis.staked, "allocated": genesis.free}
+    report(
+        as_json,
+        {"chain": chain.chain_id, **addresses, **{name: str(amount) for name, amount in amounts.items()}},
+        [
+            *(f"{name:<10} {address}" for name, address in addresses.items()),
+            *(f"{name:<10} {format_tokens(amount)} tokens" for name, amount in amounts.items()),
+            "Keep the network's address: validators and runs find everything else from it.",
+        ],
+    )
