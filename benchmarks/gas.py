@@ -28,8 +28,8 @@ class Bench:
         self.quorum = self.validators[: 2 * validators // 3 + 1]
         self.sender, self.miner = self.validators[0], Account.from_key(derive("miner"))
         self.wallets = ["0x" + derive("wallet", i)[:20].hex() for i in range(miners - 1)] + [self.miner.address.lower()]
-        evm = EmbeddedChain(fund=[account.address for account in (*self.validators, self.miner)])
-        self.chain = Chain(evm.post)
+        self.evm = EmbeddedChain(fund=[account.address for account in (*self.validators, self.miner)])
+        self.chain = Chain(self.evm.post)
         stake = 240_000_000 * TOKEN // validators
         genesis = Genesis(
             validators=tuple(Founder(address=v.address, stake=stake, url="https://v.example") for v in self.validators),
@@ -42,6 +42,7 @@ class Bench:
             self.run.approve(validator, 100_000 * TOKEN)
 
     def play_round(self, orders: tuple[Order, ...] = ()) -> list[TxReceipt]:
+        self.evm.advance(600)  # storing the same time twice would be cheaper than any real round
         number = self.run.state().round
         leaves = [PayLeaf(wallet=wallet, released=(number + 1) * JOB_PAY, retained=0) for wallet in self.wallets]
         pay = MerkleTree(leaf.leaf() for leaf in leaves)
