@@ -6,12 +6,12 @@ from gradmint_protocol.records import Record
 
 
 class Recipe(Record):
-    muon_rate: float = Field(default=0.005, gt=0, le=1, description="Peak learning rate of the hidden matrices (Muon).")
+    muon_rate: float = Field(default=0.01, gt=0, le=1, description="Peak learning rate of the hidden matrices (Muon).")
     adam_rate: float = Field(
-        default=0.001, gt=0, le=1, description="Peak learning rate of the embedding, the head and the gains (Adam)."
+        default=0.003, gt=0, le=1, description="Peak learning rate of the embedding, the head and the gains (Adam)."
     )
-    muon_momentum: float = Field(default=0.9, ge=0, le=0.999, description="Share of Muon's momentum kept each step.")
-    adam_beta1: float = Field(default=0.9, ge=0, le=0.999, description="Share of Adam's mean kept each step.")
+    muon_momentum: float = Field(default=0.8, ge=0, le=0.999, description="Share of Muon's momentum kept each step.")
+    adam_beta1: float = Field(default=0.7, ge=0, le=0.999, description="Share of Adam's mean kept each step.")
     adam_beta2: float = Field(default=0.95, ge=0, le=0.9999, description="Share of Adam's variance kept each step.")
     weight_decay: float = Field(
         default=0.0, ge=0, le=1, description="Each step shrinks a matrix by this times its learning rate."
@@ -19,18 +19,18 @@ class Recipe(Record):
     warmup: float = Field(
         default=0.05, ge=0, le=1, description="Share of the run over which the rates rise to their peak."
     )
-    cooldown: float = Field(default=0.33, ge=0, le=1, description="Share of the run over which the rates fall to zero.")
+    cooldown: float = Field(default=0.5, ge=0, le=1, description="Share of the run over which the rates fall to zero.")
     density: float = Field(
-        default=0.03125, ge=0.001, le=1, description="Share of the weights whose change an update carries."
+        default=0.22, ge=0.001, le=1, description="Share of the weights whose change an update carries."
     )
     error_decay: float = Field(
-        default=0.95, ge=0, le=1, description="Share of what an update left out that the stint's next job adds back."
+        default=0.5, ge=0, le=1, description="Share of what an update left out that the stint's next job adds back."
     )
     outer_rate: float = Field(
-        default=0.7, gt=0, le=4, description="How far the public model moves along the merged update."
+        default=1.2, gt=0, le=4, description="How far the public model moves along the merged update."
     )
     outer_momentum: float = Field(
-        default=0.0, ge=0, le=0.99, description="Share of the public model's velocity kept each round."
+        default=0.5, ge=0, le=0.99, description="Share of the public model's velocity kept each round."
     )
 
     def rates(self, step: int, total_steps: int) -> tuple[float, float]:

@@ -91,7 +91,7 @@ def bounds(surveys: Sequence[Survey]) -> Survey:
 
 
 def _multiplier(limits: Survey, block: int, change: Change, size: int) -> int:
-    """What each of a block's levels adds to the sum, once the block is clipped and weighted by its share of the size."""
+    """What each of a block's levels adds to the sum, once clipped and weighted by its share of the size."""
     norm, most = _norm(change), float(limits.norms[block])
     step = min(change.step * most / norm if norm > most else change.step, STEP_LIMIT * float(limits.steps[block]))
     return int(step / limits.unit(block)) * size // limits.size

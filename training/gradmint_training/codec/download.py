@@ -1,4 +1,4 @@
-"""The two things a merge writes for each block: the move that everyone downloads, and the state that validators carry."""
+"""What a merge writes for each block: the move that everyone downloads, and the state that validators carry."""
 
 import math
 from dataclasses import dataclass
