@@ -59,7 +59,7 @@ class Route:
             if self.tor:
                 from gradmint_network.tor import tor_proxy
 
-                proxy = stack.enter_context(tor_proxy(HOME.expanduser() / "tor"))
+                proxy = stack.enter_context(tor_proxy(HOME.expanduser()))
             private = any(is_private(url, look_up=proxy is None) for url in self.rpc_urls or rpc_urls)
             yield stack.enter_context(Transport(proxy, identity, allow_private=private))
 

@@ -1,4 +1,4 @@
-"""Blobs over HTTP. Nothing lists them: knowing a hash is the right to read it, so updates stay private until the seal."""
+"""Blobs over HTTP. Nothing lists them: a hash is the right to read one, so updates stay private until the seal."""
 
 import re
 import threading

@@ -30,21 +30,25 @@ MAX_KDF_WORK = 1 << 24  # scrypt's n × r × p, or PBKDF2's rounds: eight times 
 CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
-class MiningKeyFile(Record):
+class KeyFile(Record):
     version: Literal[1] = 1
     secret: Digest
     public: MiningKey  # reveals damage to the secret
 
 
 def mining_key(folder: Path) -> Ed25519PrivateKey:
-    path = folder / MINING_KEY_FILE
+    return ed25519_key(folder / MINING_KEY_FILE)
+
+
+def ed25519_key(path: Path) -> Ed25519PrivateKey:
+    """Made on first use."""
     if not path.exists():
         key = Ed25519PrivateKey.generate()
-        stored = MiningKeyFile(secret=key.private_bytes_raw(), public=key.public_key().public_bytes_raw())
+        stored = KeyFile(secret=key.private_bytes_raw(), public=key.public_key().public_bytes_raw())
         with suppress(FileExistsError):
             write_secret_once(path, stored.encode())
     with suppress(BadInput):
-        stored = MiningKeyFile.decode(path.read_bytes())
+        stored = KeyFile.decode(path.read_bytes())
         key = Ed25519PrivateKey.from_private_bytes(stored.secret)
         if key.public_key().public_bytes_raw() == stored.public:
             return key

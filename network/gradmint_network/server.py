@@ -75,9 +75,9 @@ class Connection(H11Protocol):
         super().connection_made(transport)
         self._wait(self.limits.header_s)
         if len(self.connections) > self.limits.connections:
-            # The longest idle makes way, so silent connections can't lock out a client that sends its request.
-            idle = (other for other in self.connections if isinstance(other, Connection) and other._is_idle())
-            longest = min(idle, key=lambda other: other._waiting_since)
+            # The one waited on longest makes way, so slow clients can't lock out a prompt one.
+            slow = (other for other in self.connections if isinstance(other, Connection) and other._awaits_client())
+            longest = min(slow, key=lambda other: other._waiting_since)
             self.connections.discard(longest)
             longest.transport.abort()
 
@@ -100,6 +100,9 @@ class Connection(H11Protocol):
 
     def _is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
+
+    def _awaits_client(self) -> bool:
+        return self._is_idle() or self.cycle.more_body or self.flow.write_paused
 
     def _wait(self, seconds: float) -> None:
         if self._alarm:

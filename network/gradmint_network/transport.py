@@ -85,6 +85,8 @@ class _Answer:
         reason = self.reason()
         if self.status // 100 == 4 and self.status not in (408, 429):
             raise Refused(f"{self.origin} refused: {reason}", self.status, reason)
+        if self.status == 408:
+            raise Cut(f"{self.origin} answered: {reason} (try again)")
         cure = "redirects are not followed, so give the final URL" if self.status // 100 == 3 else "try again later"
         raise Unreachable(f"{self.origin} answered: {reason} ({cure})")
 

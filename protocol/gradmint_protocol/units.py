@@ -3,7 +3,6 @@
 import re
 
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.records import TOKEN
 
 DECIMALS = 18
 
@@ -43,5 +42,5 @@ def parse_tokens(text: str) -> int:
 
 def format_tokens(base_units: int) -> str:
     """Every digit and no trailing zeros, so that `parse_tokens` gives the amount back."""
-    whole, fraction = divmod(abs(base_units), TOKEN)
+    whole, fraction = divmod(abs(base_units), 10**DECIMALS)
     return ("-" if base_units < 0 else "") + f"{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
