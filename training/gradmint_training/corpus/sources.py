@@ -127,15 +127,12 @@ class Sources:
                     report()
 
     def _parquet(self, path: Path) -> Iterator[str]:
-        import pyarrow
-        import pyarrow.parquet
+        from pyarrow import ArrowException
+        from pyarrow.parquet import ParquetFile
 
-        row = 0
+        row, size = 0, path.stat().st_size
         try:
-            with (
-                path.open("rb") as raw,
-                pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False) as file,
-            ):
+            with ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
                 if self._text_field not in (columns := file.schema_arrow.names):
                     raise BadInput(f"{path}: {_no_such_field(self._text_field, columns)}")
                 for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=[self._text_field], use_threads=False):
@@ -144,10 +141,10 @@ class Sources:
                         if not isinstance(text, str):
                             raise BadInput(f"{path}, row {row}: {_not_a_string(self._text_field, text)}")
                         yield self._note(text)
-                    self._report(os.fstat(raw.fileno()).st_size * row // file.metadata.num_rows)
+                    self._report(size * row // file.metadata.num_rows)
         except UnicodeDecodeError:
             raise BadInput(f"{path}, within {PARQUET_BATCH_ROWS} rows of row {row + 1}: {NOT_UTF8}") from None
-        except (OSError, pyarrow.ArrowException) as error:
+        except (OSError, ArrowException) as error:
             raise BadInput(f"{path} is not a readable Parquet file ({error}); get it again") from None
         self._finished(path)
 

@@ -43,10 +43,13 @@ class Tokenizer(ABC):
     def save(self, folder: Path) -> None:
         """Write the files that `transformers.AutoTokenizer` loads."""
         stored = self.stored()
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
-        settings["model_input_names"] = ["input_ids", "attention_mask"]
+        settings = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "clean_up_tokenization_spaces": False,
+            "model_input_names": ["input_ids", "attention_mask"],
+        }
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "tokenizer.json").write_bytes(stored.definition.encode())
+        (folder / "tokenizer.json").write_bytes(_load(stored.definition, folder).to_str().encode())
         (folder / "tokenizer_config.json").write_text(json.dumps({**settings, **stored.special}, indent=2) + "\n")
 
 
@@ -83,15 +86,7 @@ class TrainedTokenizer(Tokenizer):
 
     def __init__(self, stored: StoredTokenizer, origin: object = "the corpus's tokenizer") -> None:
         self._stored = stored
-        try:
-            self._inner = inner = tokenizers.Tokenizer.from_buffer(stored.definition.encode())
-        except ValueError as error:
-            raise BadInput(f"{origin} is not a valid tokenizer.json: {str(error)[:200]}") from None
-        # Left on, these would cut documents short, pad them, or give the same text different tokens each time.
-        inner.no_truncation()
-        inner.no_padding()
-        if isinstance(inner.model, tokenizers.models.BPE):
-            inner.model.dropout = None
+        self._inner = inner = _load(stored.definition, origin)
         self.vocabulary = max(inner.get_vocab().values(), default=-1) + 1
         if not 0 < self.vocabulary <= MAX_VOCABULARY:
             raise BadInput(f"{origin} has {self.vocabulary:,} tokens; the limits are 1 and {MAX_VOCABULARY:,}")
@@ -133,6 +128,19 @@ class TrainedTokenizer(Tokenizer):
 
     def stored(self) -> StoredTokenizer:
         return self._stored
+
+
+def _load(definition: str, origin: object) -> tokenizers.Tokenizer:
+    try:
+        tokenizer = tokenizers.Tokenizer.from_buffer(definition.encode())
+    except ValueError as error:
+        raise BadInput(f"{origin} is not a valid tokenizer.json: {str(error)[:200]}") from None
+    # Left on, these would cut documents short, pad them, or give the same text different tokens each time.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if isinstance(tokenizer.model, tokenizers.models.BPE):
+        tokenizer.model.dropout = None
+    return tokenizer
 
 
 def _read(file: Path) -> str:
