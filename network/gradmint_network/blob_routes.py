@@ -41,12 +41,12 @@ class Partials:
             size = path.stat().st_size if path.exists() else 0
             if offset != size or not piece:
                 return size
-            self._sizes.pop(path, None)
-            while self._sizes and (
-                len(self._sizes) >= MAX_PARTIAL_UPLOADS or sum(self._sizes.values()) + size > MAX_PARTIAL_BYTES
+            self._sizes[path] = size + len(piece)
+            self._sizes.move_to_end(path)
+            while len(self._sizes) > 1 and (
+                len(self._sizes) > MAX_PARTIAL_UPLOADS or sum(self._sizes.values()) > MAX_PARTIAL_BYTES
             ):
                 self._sizes.popitem(last=False)[0].unlink(missing_ok=True)
-            self._sizes[path] = size + len(piece)
             with path.open("ab") as file:
                 file.write(piece)
             return size + len(piece)

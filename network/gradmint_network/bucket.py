@@ -40,13 +40,13 @@ class Bucket:
     def _explained(self, missing_is_normal: bool = True) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, NotFoundError) as error:
-            if missing_is_normal and "NoSuchBucket" not in str(error):
-                raise FileNotFoundError from None
-            raise BadInput(f"the bucket of {self._url} does not exist; create it first") from None
         except (PermissionDeniedError, UnauthenticatedError):
             raise BadInput(f"{self._url} refused access; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY") from None
-        except BaseError as error:
+        except (FileNotFoundError, BaseError) as error:
+            if "NoSuchBucket" in str(error):
+                raise BadInput(f"the bucket of {self._url} does not exist; create it first") from None
+            if missing_is_normal and isinstance(error, FileNotFoundError | NotFoundError):
+                raise FileNotFoundError from None
             raise Unreachable(f"{self._url} failed ({_first_line(error)}); check AWS_ENDPOINT_URL") from None
 
     def write(self, key: str, data: bytes) -> None:

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gradmint_network.files import write_secret_once
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.records import Digest, MiningKey, Record
+from gradmint_protocol.records import MiningKey, Record
 
 if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
@@ -32,7 +32,7 @@ CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 class KeyFile(Record):
     version: Literal[1] = 1
-    secret: Digest
+    secret: MiningKey  # 32 bytes, as the public half
     public: MiningKey  # reveals damage to the secret
 
 
@@ -66,9 +66,12 @@ def _password_file(path: Path) -> Path:
 def password_for(path: Path) -> str | None:
     """None means ask the user. The file beside a wallet is that wallet's own, so it goes before the environment."""
     beside = _password_file(path)
-    if beside.exists():
-        return beside.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    return os.environ.get(PASSWORD_VARIABLE) or None
+    try:
+        return beside.read_text("utf-8-sig").rstrip("\r\n")
+    except FileNotFoundError:
+        return os.environ.get(PASSWORD_VARIABLE) or None
+    except UnicodeDecodeError:
+        raise BadInput(f"{beside} is not UTF-8 text; save the password again as UTF-8") from None
 
 
 def _secret_bytes(private_key: bytes | str) -> bytes:

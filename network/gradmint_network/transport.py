@@ -23,7 +23,7 @@ from gradmint_protocol.records import Count, Record
 
 __all__ = ["Refused", "Transport", "UploadProgress", "is_private"]
 
-MAX_CUTS = 16  # within one download or upload
+MAX_CUTS = 16  # in one download, or in a row in an upload
 MAX_REASON_BYTES = 4096
 FRAMING_BYTES = 256 << 10
 MIN_PIECE_BYTES, FIRST_PIECE_BYTES = 32 << 10, 256 << 10
@@ -89,6 +89,20 @@ class _Answer:
             raise Cut(f"{self.origin} answered: {reason} (try again)")
         cure = "redirects are not followed, so give the final URL" if self.status // 100 == 3 else "try again later"
         raise Unreachable(f"{self.origin} answered: {reason} ({cure})")
+
+
+class _Pacer:
+    """Sizes an upload's pieces: large enough to hide a round trip, small enough that a cut loses little."""
+
+    def __init__(self) -> None:
+        self.piece_bytes, self._growth = FIRST_PIECE_BYTES, float("inf")
+
+    def arrived(self, took_s: float) -> None:
+        wanted = int(self.piece_bytes * min(self._growth, PIECE_S / max(took_s, 1e-3)))
+        self.piece_bytes = min(MAX_PIECE_BYTES, max(MIN_PIECE_BYTES, wanted))
+
+    def cut(self) -> None:
+        self.piece_bytes, self._growth = max(MIN_PIECE_BYTES, self.piece_bytes // 4), 1.5
 
 
 class Transport:
@@ -213,25 +227,26 @@ class Transport:
         url = _blob_url(base_url, digest(data))
         # Others know the hash too. A name that only this client and this server know keeps them from adding junk.
         url += f"?upload={derive('upload', self._secret, url)[:16].hex()}&total={len(data)}"
-        patience_s = self._stall_s + len(data) / FLOOR_BYTES_PER_S
-        offset, piece_bytes, setbacks = 0, FIRST_PIECE_BYTES, 0
+        deadline = time.monotonic() + self._stall_s + len(data) / FLOOR_BYTES_PER_S
+        pacer, offset, furthest, setbacks = _Pacer(), 0, 0, 0
         in_step = len(data) <= MIN_PIECE_BYTES  # otherwise first ask, with an empty piece, what the server has
-        while setbacks <= MAX_CUTS and patience_s > 0:
-            piece, started = data[offset : offset + piece_bytes] if in_step else b"", time.monotonic()
+        while setbacks <= MAX_CUTS and (started := time.monotonic()) < deadline:
+            piece = data[offset : offset + pacer.piece_bytes] if in_step else b""
             try:
                 progress = self._put(f"{url}&offset={offset}", piece)
             except Cut:
-                if setbacks == MAX_CUTS or (setbacks and not in_step):
+                if setbacks and not in_step:
                     raise
-                in_step, piece_bytes, setbacks = False, max(MIN_PIECE_BYTES, piece_bytes // 4), setbacks + 1
+                pacer.cut()
+                in_step, setbacks = False, setbacks + 1
                 continue
             if progress.stored:
                 return
-            took_s = max(time.monotonic() - started, 1e-3)
-            patience_s -= took_s
-            if in_step:
-                setbacks += not piece or progress.received != offset + len(piece)
-                piece_bytes = min(MAX_PIECE_BYTES, max(MIN_PIECE_BYTES, int(len(piece) * PIECE_S / took_s)))
+            if piece and progress.received == offset + len(piece) > furthest:
+                pacer.arrived(time.monotonic() - started)
+                furthest, setbacks = progress.received, 0
+            elif in_step:
+                setbacks += 1
             offset, in_step = progress.received, True
         raise Unreachable(f"an upload to {parse_url(url).origin} makes no progress; try again later")
 
