@@ -85,13 +85,13 @@ class Book(Entry):
     outer: Digest = ZERO_HASH
     block: Count
     committee: tuple[Member, ...] = ()
-    anchors: dict[Address, Anchor] = {}
+    anchors: dict[Address, Anchor] = Field({})
     next_sequence: Count = 0
     roster: tuple[Seat, ...] = ()
     resting: dict[str, Count] = Field({}, description="The settlement at which each mining key may enrol again.")
-    stints: list[Stint] = []
-    accounts: dict[Address, Account] = {}
-    fees: list[Fee] = []
+    stints: list[Stint] = Field([])
+    accounts: dict[Address, Account] = Field({})
+    fees: list[Fee] = Field([])
     orders: list[Order] = Field([], description="Decided, and waiting for room in a settlement.")
     pay_total: Amount = 0
     closed: bool = False

@@ -53,7 +53,7 @@ def enrol(spec: Spec, book: Book, tickets: Iterable[Ticket], jobs: Mapping[bytes
     """Writes the next roster into the book: stints that go on, then new ones by bond, within seats and funds."""
     book.resting = {miner: until for miner, until in book.resting.items() if until > book.round}
     paused = {stint.miner for stint in book.stints if stint.owes_fee and not stint.passed}
-    asking = {t.miner: t for t in tickets if t.miner.hex() not in book.resting and t.miner not in paused}
+    asking = {t.miner: t for t in tickets if not (t.leaves or t.miner in paused or t.miner.hex() in book.resting)}
     if book.progress >= spec.work.rounds:
         asking = {}
     running = [s for s in book.stints if s.miner in asking and asking[s.miner].continues and may_go_on(book, s)]

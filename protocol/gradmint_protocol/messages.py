@@ -64,6 +64,7 @@ class Ticket(FromMiner):
     lanes: Positive
     continues: bool = Field(description="The miner holds the state that the next job of its stint needs.")
     skips: bool = Field(False, description="The miner won't commit in `round`, so nobody should wait for it.")
+    leaves: bool = Field(False, description="The miner wants no seat after all.")
     work: Count = 0
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gradmint_protocol.errors import BadInput, CheckFailed
+from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.records import Fetch
 from gradmint_protocol.reports import Evidence
@@ -57,7 +57,7 @@ def open_evidence(path: Path) -> Iterator[tuple[Evidence, Fetch]]:
 
             def fetch(address: Hash, limit_bytes: int) -> bytes:
                 if digest(data := read(f"blobs/{address.hex()}", limit_bytes)) != address:
-                    raise CheckFailed(f"blob {address.hex()} in {path} has been changed")
+                    raise BadInput(f"blob {address.hex()} in {path} has been changed, so the file proves nothing")
                 return data
 
             yield Evidence.decode(read(ACCUSATION, ACCUSATION_LIMIT_BYTES)), fetch

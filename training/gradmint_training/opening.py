@@ -23,7 +23,7 @@ from gradmint_training.job import Finished, State
 from gradmint_training.snapshot import raw, read_tensors
 from gradmint_training.task import Task
 
-HEADER = b"GMO\x01"
+HEADER = b"GMS\x01"
 HASH_BYTES = 32
 
 

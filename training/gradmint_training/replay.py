@@ -42,10 +42,8 @@ def replayed_jobs(
     _check_chain(commitments)
     carried: Carried | None = None
     for commitment in commitments:
-        try:
-            claimed = workshop.trace(commitment.trace)
-        except BadInput:
-            raise Mismatch("the trace is malformed") from None
+        if (claimed := workshop.trace(commitment.trace)) is None:
+            raise Mismatch("the trace is malformed")
         finished = train(Task(workshop, commitment.job), carried, keep=keep, watch=partial(_compare, claimed))
         if digest(finished.trace.encode()) != commitment.trace:
             raise Mismatch("the job's first state, last step or error differs")

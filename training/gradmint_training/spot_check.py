@@ -54,14 +54,14 @@ def spot_check(
         return Finding(doubt=Doubt.DIVERGED)
     contents = workshop.fetch(opening.contents, opening_limit(spec, workshop.config, task.job, opening.draw))
     update = workshop.fetch(commitment.update, update_limit(spec.recipe, workshop.config))
+    trace = workshop.trace(commitment.trace)
+    earlier = workshop.trace(task.job.seat.previous) if task.job.seat.previous != ZERO_HASH else None
     try:
-        trace, opened = workshop.trace(commitment.trace), read_opening(task, opening.draw, contents)
-        pieces = unpack_update(workshop.config, update)
-        views = hash_groups([view_group(opened.view[part.tensor].rows(part)) for part in task.parts])
-        usable = _matches_trace(task, trace, step, opened, views)
+        opened, pieces = read_opening(task, opening.draw, contents), unpack_update(workshop.config, update)
     except BadInput:
-        usable = False
-    if not usable:
+        return Finding(doubt=Doubt.NO_OPENING)
+    views = hash_groups([view_group(opened.view[part.tensor].rows(part)) for part in task.parts])
+    if trace is None or not _matches_trace(task, trace, earlier, step, opened, views):
         return Finding(doubt=Doubt.NO_OPENING)
 
     claimed = trace.steps[step]
@@ -80,13 +80,12 @@ def spot_check(
     return Finding(doubt=doubt, proof=audit_proof(gradient.tensors, auditor))
 
 
-def _matches_trace(task: Task, trace: Trace, step: int, opened: Opened, views: list[bytes]) -> bool:
+def _matches_trace(task: Task, trace: Trace, earlier: Trace | None, step: int, opened: Opened, views: list[bytes]) -> bool:
     steps, lists = task.spec.work.steps, opened.lists
-    if len(trace.steps) != steps:
+    if len(trace.steps) != steps or (earlier is None and task.job.seat.previous != ZERO_HASH):
         return False
     roots = [trace.start, *(trace.states_before(at) for at in (step, step + 1, steps)), trace.errors]
-    if task.job.seat.previous != ZERO_HASH:
-        earlier = task.workshop.trace(task.job.seat.previous)
+    if earlier:
         roots += [earlier.states_before(len(earlier.steps)), earlier.errors]
     for hashes, root in zip([views, *lists], [trace.steps[step].views, *roots], strict=False):
         if len(hashes) != len(task.parts) or root_of(hashes) != root:

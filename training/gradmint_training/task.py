@@ -71,7 +71,8 @@ class Workshop:
             raise BadInput("the run's first model is not the one that its seed gives")
         return weights
 
-    def trace(self, address: Hash) -> Trace:
+    def trace(self, address: Hash) -> Trace | None:
+        """None if the miner's bytes are no trace. A failure to fetch them is raised, since it proves nothing."""
         return Trace.decode(self.fetch(address, trace_limit(self.spec.work.steps)))
 
     def held_out_loss(self, weights: list[Tensor]) -> float:

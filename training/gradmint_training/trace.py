@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from gradmint_engine.engine import StepHashes
-from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import Hash, digest_all
 
 HEADER = b"GMT\x01"
@@ -47,9 +46,9 @@ class Trace:
         return _ENDS.pack(HEADER, self.start, self.errors) + b"".join(_STEP.pack(*step) for step in self.steps)
 
     @classmethod
-    def decode(cls, data: bytes) -> Self:
+    def decode(cls, data: bytes) -> Self | None:
         if len(data) < _ENDS.size or (len(data) - _ENDS.size) % _STEP.size or not data.startswith(HEADER):
-            raise BadInput("not a trace that this release can read")
+            return None
         _, start, errors = _ENDS.unpack_from(data)
         return cls(start, tuple(map(Step._make, _STEP.iter_unpack(data[_ENDS.size :]))), errors)
 

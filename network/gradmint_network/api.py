@@ -1,0 +1,90 @@
+"""The bodies of a validator's HTTP interface that are not protocol messages themselves."""
+
+from enum import StrEnum
+
+from gradmint_protocol.chain import RunId
+from gradmint_protocol.messages import Commitment, Receipt, Ticket
+from gradmint_protocol.records import Address, Count, Digest, Record, Signature
+from gradmint_protocol.reports import Report
+from gradmint_protocol.signing import FromValidator
+from gradmint_protocol.verdicts import VerdictProof
+
+SMALL_BYTES = 1 << 16
+LARGE_BYTES = 1 << 28
+
+
+def run_path(number: int | str) -> str:
+    return f"/v1/runs/{number}"
+
+
+class Submission(Record):
+    """`holder` is a validator that already has the blobs, so that a home link carries them only once."""
+
+    commitment: Commitment
+    holder: Address | None = None
+
+
+class Intake(Record):
+    """Upload what is `missing`, then ask again."""
+
+    missing: tuple[Digest, ...] = ()
+    receipt: Receipt | None = None
+
+
+class OpeningRequest(Record):
+    commitment: Digest
+    draw: Digest
+
+
+class MinerVerdicts(Record):
+    verdicts: tuple[VerdictProof, ...]
+
+
+class Subject(StrEnum):
+    SEAL = "seal"
+    SETTLEMENT = "settlement"
+
+
+class Motion(FromValidator):
+    """Asks for a signature. The receiver fetches the seal or proposal itself, so no stranger can send a large body."""
+
+    run: RunId
+    round: Count
+    subject: Subject
+    draft: Digest
+
+
+class Vote(Record):
+    """A signature, or the reason for none with whatever the proposer seems to lack."""
+
+    signature: Signature | None = None
+    reason: str = ""
+    commitments: tuple[Commitment, ...] = ()
+    tickets: tuple[Ticket, ...] = ()
+    reports: tuple[Report, ...] = ()
+
+
+class KnownReports(Record):
+    round: Count
+    hashes: tuple[Digest, ...]
+
+
+class Reports(Record):
+    reports: tuple[Report, ...]
+
+
+class RunStatus(Record):
+    run: Count
+    round: Count
+    phase: str
+    seats: Count
+    commitments: Count
+    waiting_for: str
+
+
+class Status(Record):
+    address: Address
+    gas_wei: str
+    blob_bytes: Count
+    backlog: Count
+    runs: tuple[RunStatus, ...]
