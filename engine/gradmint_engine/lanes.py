@@ -1,0 +1,258 @@
+"""A step's lanes on several devices of one machine, with the bits that one device would give.
+
+The calling process keeps the state and the first device. Each further device has a worker process, which is sent the
+view and returns its lanes' sums. They are added in lane order, never by an all-reduce, whose order is its own.
+Tensors travel by torch.distributed (Gloo, on loopback, through host memory); orders go down the worker's standard
+input, whose closing also tells it that its parent is gone.
+"""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+import torch
+from torch import Tensor, distributed
+
+from gradmint_engine.config import ModelConfig, OptimiserConfig, Rates, tensor_specs
+from gradmint_engine.engine import Engine, Gradient, LaneSum, StepHashes
+from gradmint_engine.errors import EngineError
+from gradmint_engine.state import TensorState, TensorView, check_count, check_tensor
+
+# A peer that dies is noticed at once by its closed socket, so no slow step or compile need ever time out.
+PATIENCE = timedelta(days=7)
+MEETING_PATIENCE = timedelta(minutes=1)
+READY = "ready"
+
+
+class Lanes(Engine):
+    """An Engine on `devices[0]` that gives lane i to `devices[i % len(devices)]`.
+
+    Workers start when first needed, and again after a failure. `close` ends them, as does the end of this process.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        optimiser: OptimiserConfig,
+        sequence_length: int,
+        devices: Sequence[str],
+        **options: Any,
+    ) -> None:
+        if not devices:
+            raise EngineError("lanes need at least one device")
+        if len(devices) > 1 and not (distributed.is_available() and distributed.is_gloo_available()):
+            raise EngineError("this build of PyTorch lacks torch.distributed; use one device")
+        super().__init__(config, optimiser, sequence_length, devices[0], **options)
+        self.devices = tuple(devices)
+        self._settings = [asdict(config), asdict(optimiser), sequence_length, options]
+        self._workers: dict[int, _Worker] = {}
+        weakref.finalize(self, _stop_all, self._workers)
+
+    def close(self) -> None:
+        _stop_all(self._workers)
+
+    def step(self, state: list[TensorState], batches: Tensor, lanes: int, seed: int, rates: Rates) -> StepHashes:
+        view = [self.view(tensor.weight) for tensor in state]
+        return self.apply(state, view, self.gradient(view, batches, lanes, seed), rates)
+
+    def gradient(self, view: Sequence[TensorView], batches: Tensor, lanes: int, seed: int) -> Gradient:
+        if batches.ndim != 3 or min(lanes, len(self.devices)) < 2 or len(batches) % lanes:
+            return super().gradient(view, batches, lanes, seed)  # Nothing to share, or something to refuse.
+        _check_view(self.config, view)
+        finished = False
+        try:
+            gradient = self.join_lanes(self._sums(view, batches, lanes, seed))
+            finished = True
+            return gradient
+        finally:
+            if not finished:  # Workers left halfway through a step would answer the next with stale sums.
+                self.close()
+
+    def _sums(self, view: Sequence[TensorView], batches: Tensor, lanes: int, seed: int) -> Iterator[LaneSum]:
+        count, each = min(lanes, len(self.devices)), len(batches) // lanes
+        for index in range(1, count):
+            if index not in self._workers:
+                self._workers[index] = _Worker(self.devices[index], self._settings)
+        arrays = [batches.to("cpu", torch.int64), *(array.cpu() for array in _arrays(view))]
+        for index in range(1, count):
+            firsts = [lane * each for lane in range(index, lanes, count)]
+            order = {"shape": batches.shape, "firsts": firsts, "each": each, "seed": seed}
+            self._workers[index].begin(order, arrays)
+        del arrays
+        for lane in range(lanes):
+            if lane % count:
+                yield self._workers[lane % count].lane_sum(self.config, self.device)
+            else:
+                yield self.lane_gradient(view, batches[lane * each : (lane + 1) * each], lane * each, seed)
+
+
+class _Link:
+    """Two processes that met through a file, so that no store listens on a port."""
+
+    def __init__(self, meeting: str, rank: int) -> None:
+        gloo: Any = distributed.ProcessGroupGloo
+        options = gloo._Options()
+        options._devices, options._timeout = [gloo.create_device(hostname="127.0.0.1")], MEETING_PATIENCE
+        self._group, self._peer = gloo(distributed.FileStore(meeting, 2), rank, 2, options), 1 - rank
+
+    def send(self, tensor: Tensor) -> None:
+        self._group.send([tensor.cpu().contiguous()], self._peer, 0).wait(PATIENCE)
+
+    def receive(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        self._group.recv([tensor], self._peer, 0).wait(PATIENCE)
+        return tensor.to(device)
+
+
+class _Worker:
+    """The parent's end of a worker process."""
+
+    def __init__(self, device: str, settings: list[Any]) -> None:
+        self._device = device
+        self._link: _Link | None = None
+        # In a session of its own, the worker leaves Ctrl-C to its parent.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self._orders, self._replies = self.process.stdin, self.process.stdout
+        self._tell([device, *settings])
+
+    def begin(self, order: dict[str, Any], arrays: list[Tensor]) -> None:
+        try:
+            link = self._link or self._meet()
+            self._tell(order)
+            for array in arrays:
+                link.send(array)
+        except RuntimeError:
+            self._fail()
+
+    def lane_sum(self, config: ModelConfig, device: torch.device) -> LaneSum:
+        assert self._link
+        loss, tokens, valid = self._reply()
+        try:
+            tensors = [self._link.receive(spec.shape, torch.float32, device) for spec in tensor_specs(config)]
+        except torch.OutOfMemoryError:
+            raise  # This process's own device, not the worker's.
+        except RuntimeError:
+            self._fail()
+        return LaneSum(loss, tokens, tensors, valid)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        with suppress(OSError):
+            self._orders.close()
+        self._replies.close()
+
+    def _meet(self) -> _Link:
+        self._reply()
+        with tempfile.TemporaryDirectory() as folder:
+            self._tell(meeting := str(Path(folder, "meeting")))
+            self._link = _Link(meeting, 0)
+            self._reply()
+        return self._link
+
+    def _tell(self, message: object) -> None:
+        try:
+            print(json.dumps(message), file=self._orders, flush=True)
+        except OSError:
+            self._fail()
+
+    def _reply(self) -> Any:
+        if not (line := self._replies.readline()):
+            self._fail()
+        if isinstance(reply := json.loads(line), dict):
+            self._fail(reply["error"])
+        return reply
+
+    def _fail(self, cause: str = "its process ended; check that device's memory and driver") -> NoReturn:
+        raise EngineError(f"the lane on {self._device} failed: {cause}") from None
+
+
+def _stop_all(workers: dict[int, _Worker]) -> None:
+    while workers:
+        workers.popitem()[1].stop()
+
+
+def _layout(shape: tuple[int, ...]) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    """The arrays in the view of a tensor of this shape."""
+    return [(shape, torch.float32)] if len(shape) == 1 else [(shape, torch.int8), (shape[:1], torch.float32)]
+
+
+def _arrays(view: Sequence[TensorView]) -> list[Tensor]:
+    pairs = [(tensor.values, tensor.scales if tensor.values.ndim == 2 else None) for tensor in view]
+    return [array for pair in pairs for array in pair if array is not None]
+
+
+def _check_view(config: ModelConfig, view: Sequence[TensorView]) -> None:
+    """Gloo aborts a process that is sent more bytes than it expects."""
+    check_count("the view", view, len(specs := tensor_specs(config)))
+    for spec, tensor in zip(specs, view, strict=True):
+        for array, (shape, dtype) in zip((tensor.values, tensor.scales), _layout(spec.shape), strict=False):
+            check_tensor(spec.name, array, shape, dtype)
+
+
+def _orders_until_orphaned() -> "queue.SimpleQueue[Any]":
+    orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        # Not sys.stdin, whose lock this thread would hold while the interpreter exits or a compiler forks.
+        with os.fdopen(os.dup(0)) as lines:
+            for line in lines:
+                orders.put(json.loads(line))
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return orders
+
+
+def _serve(orders: "queue.SimpleQueue[Any]", replies: IO[str]) -> None:
+    def reply(message: object) -> None:
+        print(json.dumps(message), file=replies, flush=True)
+
+    device, config, optimiser, sequence_length, options = orders.get()
+    engine = Engine(ModelConfig(**config), OptimiserConfig(**optimiser), sequence_length, device, **options)
+    reply(READY)
+    link = _Link(orders.get(), 1)
+    reply(READY)
+    while order := orders.get():
+        batches, view = link.receive(order["shape"], torch.int64, torch.device("cpu")), []
+        for spec in tensor_specs(engine.config):
+            values, *scales = (link.receive(*layout, engine.device) for layout in _layout(spec.shape))
+            view.append(TensorView(values, scales[0] if scales else None))
+        for first in order["firsts"]:
+            lane = engine.lane_gradient(view, batches[first : first + order["each"]], first, order["seed"])
+            reply([lane.loss, lane.tokens, lane.valid])
+            while lane.tensors:
+                link.send(lane.tensors.pop(0))
+
+
+def _main() -> None:
+    with os.fdopen(os.dup(1), "w") as replies:
+        os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
+        try:
+            _serve(_orders_until_orphaned(), replies)
+        except (EngineError, RuntimeError) as error:
+            with suppress(OSError):
+                print(json.dumps({"error": str(error).partition("\n")[0]}), file=replies, flush=True)
+            os._exit(1)
+
+
+if __name__ == "__main__":
+    _main()
