@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from eth_account.signers.local import LocalAccount
 from web3.types import TxReceipt
 
-from gradmint_contracts import events, signing
+from gradmint_contracts import signing
 from gradmint_contracts.chain import address_of
 from gradmint_contracts.contract import Contract
+from gradmint_contracts.events import Bonded, Challenged, Refunded, RunEvent, UnbondRequested
 from gradmint_contracts.signing import Relayed
 from gradmint_contracts.stakes import Stakes
 from gradmint_contracts.state import Position, RoundRecord, RunState
@@ -19,6 +20,8 @@ from gradmint_protocol.hashing import ZERO_HASH, Hash
 
 SIGNATURE_LIFE_S = 3600
 MAX_PROOF_HASHES = 32
+
+Kind = TypeVar("Kind", bound=RunEvent)
 
 
 def _unless_zero(value: Hash) -> Hash | None:
@@ -72,9 +75,9 @@ class Run:
         state = self.state(block)
         bondings, challenges = [], []
         for event in self._fact_events(after_block + 1, state.facts_block):
-            if isinstance(event, events.Bonded):
+            if isinstance(event, Bonded):
                 bondings.append(Bonding(wallet=event.wallet, own=event.own, granted=event.granted))
-            elif isinstance(event, events.UnbondRequested):
+            elif isinstance(event, UnbondRequested):
                 bondings.append(Bonding(wallet=event.wallet, leaves=True))
             else:
                 challenges.append(Challenge(**event.model_dump(include=set(Challenge.model_fields))))
@@ -86,15 +89,28 @@ class Run:
             challenges=tuple(challenges),
         )
 
-    def _fact_events(self, first: int, last: int) -> list[events.Event]:
+    def _fact_events(self, first: int, last: int) -> list[RunEvent]:
         """`last` is known to hold one."""
         if last < first or last == 0:
             return []
-        kinds = ["0x" + self._runs.artifact.topics[name].hex() for name in ("Bonded", "UnbondRequested", "Challenged")]
-        logs = self._runs.chain.logs([self._runs.address], [kinds, f"0x{self.id.number:064x}"], first, last)
-        if not logs or logs[-1]["blockNumber"] != last:
+        kinds: list[type[RunEvent]] = [Bonded, UnbondRequested, Challenged]
+        found = self.events(kinds, first, last)
+        if not found or found[-1].block != last:
             raise Unreachable(f"the chain's RPC lacks the logs of block {last}; wait, or try another --rpc")
-        return [self._runs.event(log) for log in logs]
+        return found
+
+    def events(self, kinds: Iterable[type[Kind]], first: int, last: int) -> list[Kind]:
+        """This run's events of those kinds, both ends included."""
+        names = ["0x" + self._runs.artifact.topics[kind.__name__].hex() for kind in kinds]
+        logs = self._runs.chain.logs([self._runs.address], [names, f"0x{self.id.number:064x}"], first, last)
+        return [cast(Kind, self._runs.event(log)) for log in logs]
+
+    def open_deposits(self, challenger: str) -> dict[int, int]:
+        """Amounts by challenge number."""
+        state = self.state()
+        made = self.events([Challenged], state.created_block, state.facts_block)
+        numbers = [event.number for event in made if event.challenger == challenger.lower()]
+        return {number: amount for number in numbers if (amount := self._read("deposits", number)["amount"])}
 
     # Rounds
 
@@ -138,7 +154,7 @@ class Run:
 
     def refund(self, account: LocalAccount, funder: str | None = None) -> int:
         receipt = self._write(account, "refund", funder or address_of(account))
-        return next(e.amount for e in self._runs.events_in(receipt) if isinstance(e, events.Refunded))
+        return next(e.amount for e in self._runs.events_in(receipt) if isinstance(e, Refunded))
 
     # Bonds, challenges and pay
 
@@ -156,7 +172,7 @@ class Run:
 
     def challenge(self, account: LocalAccount, mining_key: bytes, round: int, deposit: int) -> int:
         receipt = self._write(account, "challenge", mining_key, round, deposit)
-        return next(e.number for e in self._runs.events_in(receipt) if isinstance(e, events.Challenged))
+        return next(e.number for e in self._runs.events_in(receipt) if isinstance(e, Challenged))
 
     def withdraw_deposit(self, account: LocalAccount, number: int) -> TxReceipt:
         return self._write(account, "withdraw_deposit", number)

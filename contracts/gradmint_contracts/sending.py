@@ -21,15 +21,15 @@ SPARE_GAS = 100_000
 _turns: dict[tuple[int, str], threading.Lock] = {}
 
 
+class NoGas(BadInput):
+    def __init__(self, address: str) -> None:
+        super().__init__(f"{address} can't pay for gas; send it some of the chain's own coin")
+
+
 def send(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any]) -> TxReceipt:
     # A sender's turn lasts until its transaction is mined, so that the next one's estimate sees the effect.
     with _turns.setdefault((chain_id, account.address), threading.Lock()):
-        try:
-            receipt = _mine(eth, chain_id, account, request)
-        except RpcRefusal as refusal:
-            if any(words in str(refusal).lower() for words in ("insufficient funds", "exceeds allowance")):
-                raise BadInput(f"{account.address} can't pay for gas; send it some of the chain's own coin") from None
-            raise
+        receipt = _mine(eth, chain_id, account, request)
     if not receipt["status"]:
         eth.call(cast(TxParams, request), receipt["blockNumber"], ccip_read_enabled=False)  # raises the reason
         raise Reverted(f"transaction {receipt['transactionHash'].to_0x_hex()} failed")
@@ -37,6 +37,9 @@ def send(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any]
 
 
 def _mine(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any]) -> TxReceipt:
+    spare_wei = eth.get_balance(account.address) - request["value"]
+    if spare_wei <= 0:
+        raise NoGas(account.address)
     gas = eth.estimate_gas(cast(TxParams, request))
     if request["data"] != "0x":
         gas += gas // 5 + SPARE_GAS
@@ -46,6 +49,9 @@ def _mine(eth: Eth, chain_id: int, account: LocalAccount, request: dict[str, Any
     for attempt in range(1, ATTEMPTS + 1):
         # Nodes replace a waiting transaction only with one that offers at least a tenth more.
         fees = {name: max(fee, fees.get(name, 0) * 5 // 4 + 1) for name, fee in _fees(eth).items()}
+        # Checked before signing: an RPC could keep a transaction that it refused, and send it once there is gas.
+        if not sent and gas * max(fees.values()) > spare_wei:
+            raise NoGas(account.address)
         signed = account.sign_transaction({**request, **fees, "gas": gas, "nonce": nonce, "chainId": chain_id})
         try:
             eth.send_raw_transaction(signed.raw_transaction)

@@ -1,7 +1,5 @@
 """The validators and their stakes."""
 
-from collections.abc import Collection, Iterable
-
 from eth_account.signers.local import LocalAccount
 from web3.types import TxReceipt
 
@@ -20,11 +18,6 @@ class Seat(Record):
     active: bool
     unlocks_at: Count
     url: str
-
-
-def is_quorum(committee: Iterable[Member], signers: Collection[str]) -> bool:
-    """As the contract counts it: strictly over two thirds of the stake."""
-    return sum(member.stake * (1 if member.address in signers else -2) for member in committee) > 0
 
 
 def _fitting(url: str) -> str:

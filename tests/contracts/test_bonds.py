@@ -3,7 +3,20 @@ from gradmint_contracts.chain import address_of
 from gradmint_protocol.chain import Bonding, Order, OrderKind
 from gradmint_protocol.hashing import digest
 from gradmint_protocol.records import NOBODY
-from support.deployment import CREATOR, DAY_S, GENESIS, MINER, OTHER, TERMS, WEALTH, events_of, gain, refused, settle
+from support.deployment import (
+    CREATOR,
+    DAY_S,
+    GASLESS,
+    GENESIS,
+    MINER,
+    OTHER,
+    TERMS,
+    WEALTH,
+    events_of,
+    gain,
+    refused,
+    settle,
+)
 
 KEY, HUGE, WALLET = digest(b"key"), 2**256 - 1, address_of(MINER)
 
@@ -72,6 +85,7 @@ def test_a_challenge_pays_its_fee_into_the_run_and_gets_the_rest_back(network, r
     assert [run.challenge(OTHER, KEY, 0, deposit) for deposit in (10, 20)] == [0, 1]
     close = order(OrderKind.CLOSE_CHALLENGE, own=6, reference=(1).to_bytes(32))
     settle(run, orders=[close, close])
+    assert (run.open_deposits(OTHER.address), run.open_deposits(WALLET)) == ({0: 10}, {})
     assert (run.state().funds, gain(network, OTHER), gain(network, MINER)) == (6, -16, 0)
     settle(run, orders=[order(OrderKind.CLOSE_CHALLENGE, own=HUGE)])
     assert (run.state().funds, gain(network, OTHER)) == (16, -16)
@@ -94,6 +108,17 @@ def test_everyone_gets_out_of_a_dead_run_alone(evm, network, run):
         run.withdraw_bond(MINER)
     with refused("no such open deposit"):
         run.withdraw_deposit(OTHER, number)
+
+
+def test_a_wallet_with_no_gas_takes_its_bond_out_of_a_closed_run(network, run):
+    run.relay(OTHER, run.sign_bond(GASLESS, 10))
+    run.relay(OTHER, run.sign_unbond(GASLESS))
+    assert gain(network, GASLESS) == -10
+    settle(run, closes=True)
+    run.relay(OTHER, run.sign_unbond(GASLESS))
+    assert gain(network, GASLESS) == 0
+    with refused("no bond to withdraw"):
+        run.relay(OTHER, run.sign_unbond(GASLESS))
 
 
 def test_facts_hold_only_this_run_s_events_in_the_range(network, run):

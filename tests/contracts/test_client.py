@@ -115,9 +115,11 @@ def test_a_stuck_transaction_is_replaced_at_a_higher_fee(monkeypatch):
             chain.send_gas(GASLESS, OTHER.address, 5)
 
 
-def test_a_sender_with_no_gas_is_told_so(network):
+def test_a_sender_with_no_gas_is_told_so_and_signs_nothing(evm, network):
+    sent = []
     with pytest.raises(BadInput, match=f"{GASLESS.address} can't pay for gas"):
-        network.token.transfer(GASLESS, OTHER.address, 1)
+        through(evm, network, "eth_sendRawTransaction", sent.append).token.transfer(GASLESS, OTHER.address, 1)
+    assert not sent
     network.chain.send_gas(CREATOR, GASLESS.address, 10**18)
     network.token.transfer(GASLESS, OTHER.address, 1)
 

@@ -89,7 +89,7 @@ class History(RuleBasedStateMachine):
     def relay(self, number, wallet, amount):
         run = self.runs[number]
         message = run.sign_bond(wallet, amount) if amount else run.sign_unbond(wallet)
-        with self.refused_if_closed(number):
+        with contextlib.suppress(Reverted) if number in self.closed else contextlib.nullcontext():
             run.relay(CREATOR, message)
             self.messages.append(message)
 

@@ -2,8 +2,8 @@ import pytest
 
 from gradmint_contracts import Founder, deploy
 from gradmint_contracts.chain import address_of
-from gradmint_contracts.stakes import is_quorum
 from gradmint_protocol.chain import MAX_VALIDATORS, Member, Order, OrderKind
+from gradmint_protocol.draws import is_quorum
 from gradmint_protocol.errors import BadInput
 from support.deployment import (
     CREATOR,

@@ -60,15 +60,24 @@ def request_unbond(run: uint256):
 
 @external
 def request_unbond_for(run: uint256, wallet: address, deadline: uint256, signature: Bytes[65]):
+    """@notice In a closed run there is no one left to ask, so this withdraws the bond."""
     message: bytes32 = keccak256(abi_encode(UNBOND, run, wallet, signed.nonces[run][wallet], deadline))
     signed._spend(run, wallet, message, deadline, signature)
-    self._request(run, wallet)
+    if registry.runs[run].closed:
+        self._withdraw(run, wallet)
+    else:
+        self._request(run, wallet)
 
 
 @external
 def withdraw_bond(run: uint256, wallet: address):
     """@notice Once the run is closed, anyone may send a bond back to those who put it up."""
     registry._require_closed(run)
+    self._withdraw(run, wallet)
+
+
+@internal
+def _withdraw(run: uint256, wallet: address):
     assert self.bonds[run][wallet].own + self.bonds[run][wallet].granted > 0, "no bond to withdraw"
     self._release(run, wallet, max_value(uint256), max_value(uint256))
 
