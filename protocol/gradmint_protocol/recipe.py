@@ -21,7 +21,7 @@ class Recipe(Record):
     )
     cooldown: float = Field(default=0.5, ge=0, le=1, description="Share of the run over which the rates fall to zero.")
     density: float = Field(
-        default=0.22, ge=0.001, le=1, description="Share of the weights whose change an update carries."
+        default=0.25, ge=0.001, le=1, description="Share of each row's weights whose change an update carries."
     )
     error_decay: float = Field(
         default=0.5, ge=0, le=1, description="Share of what an update left out that the stint's next job adds back."

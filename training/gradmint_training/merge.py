@@ -15,9 +15,9 @@ from gradmint_training.codec import download as codec
 from gradmint_training.codec import wire
 from gradmint_training.codec.blocks import blocks, flat, tame
 from gradmint_training.pooling import (
+    Bounds,
     Contribution,
     Sum,
-    Survey,
     agreement,
     bounds,
     combine,
@@ -51,16 +51,16 @@ def merge(
     """Merge number `progress`, from 0, of `rounds`. `outer` is what the merge before it left, or None."""
     surveys = {index: found for index, update in enumerate(updates) if (found := survey(recipe, config, update))}
 
-    def pool() -> tuple[Survey, Sum]:
+    def pool() -> tuple[Bounds, Sum]:
         limits = bounds(list(surveys.values()))
-        return limits, partial_sum(recipe, config, limits, (updates[index] for index in surveys))
+        return limits, partial_sum(recipe, config, limits, surveys.values())
 
     if not surveys:
         return Merged(None, outer, frozenset(range(len(updates))))
     limits, total = pool()
     if len(surveys) > 2:  # of two that disagree, neither is the odd one
-        cosines = np.array([agreement(recipe, config, limits, total, updates[index]) for index in surveys])
-        least = min(0.0, weighted_median(cosines, [each.size for each in surveys.values()])) - ODD_MARGIN
+        cosines = np.array([agreement(recipe, config, limits, total, each) for each in surveys.values()])
+        least = min(0.0, weighted_median(cosines, [each.update.size for each in surveys.values()])) - ODD_MARGIN
         if cosines.min() < least:
             surveys = {index: surveys[index] for index, cosine in zip(surveys, cosines, strict=True) if cosine >= least}
             del total
@@ -72,7 +72,7 @@ def merge(
 
 
 def _outer_step(
-    recipe: Recipe, outer: bytes | None, limits: Survey, total: Sum, progress: int, rounds: int
+    recipe: Recipe, outer: bytes | None, limits: Bounds, total: Sum, progress: int, rounds: int
 ) -> Iterator[tuple[bytes, bytes]]:
     """Nesterov's momentum over the mean update: each block's move and its new carried state."""
     frames = None if outer is None else wire.unpack(codec.OUTER_HEADER, outer, len(total.blocks), "outer state")
@@ -80,7 +80,7 @@ def _outer_step(
     for block, summed in enumerate(total.blocks):
         zeros = np.zeros(len(summed), np.float32)
         before = codec.Carried(zeros, zeros) if frames is None else codec.decode_carried(frames[block], len(summed))
-        average = summed.astype(np.float32) * np.float32(limits.unit(block))
+        average = summed.astype(np.float32) * np.float32(limits.units[block])
         velocity = tame(before.velocity * momentum + average)
         move, owed = codec.encode_move(tame((velocity * momentum + average) * rate + before.owed))
         yield move, codec.encode_carried(codec.Carried(velocity, owed))

@@ -1,6 +1,7 @@
-"""Blocks: stretches of a part's weights, each with its own scale and code, so that working memory stays small."""
+"""Blocks: groups of a part's rows, each with its own scale and code, so that working memory stays small."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gradmint_engine.arithmetic import total
 from gradmint_engine.config import ModelConfig, parts, tensor_specs
 from gradmint_training.codec.wire import HUGE, TINY
 
@@ -20,30 +20,35 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Block:
-    """`span` counts through the whole tensor, row after row."""
+    """`span` counts through the whole tensor, row after row. A gain has one column."""
 
     tensor: int
     span: slice
-    gain: bool
+    columns: int
 
     @property
     def count(self) -> int:
         return self.span.stop - self.span.start
 
+    @property
+    def rows(self) -> int:
+        return self.count // self.columns
 
-def spans(count: int, offset: int = 0) -> list[slice]:
-    """The fewest nearly equal stretches that fit in a block each."""
-    pieces = -(-count // BLOCK_ELEMENTS)
-    return [slice(*ends) for ends in pairwise(offset + count * index // pieces for index in range(pieces + 1))]
+
+def spans(shape: Sequence[int], first_row: int = 0) -> list[slice]:
+    """The fewest nearly equal groups of rows that fit in a block each."""
+    rows, columns = shape[0], math.prod(shape[1:])
+    pieces = -(-rows // max(1, BLOCK_ELEMENTS // columns))
+    edges = ((first_row + rows * index // pieces) * columns for index in range(pieces + 1))
+    return [slice(*ends) for ends in pairwise(edges)]
 
 
 def blocks_by_part(config: ModelConfig) -> list[list[Block]]:
     specs, found = tensor_specs(config), []
     for part in parts(config):
-        shape = specs[part.tensor].shape
-        row = math.prod(shape[1:])
-        within = spans((part.stop - part.start) * row, part.start * row)
-        found.append([Block(part.tensor, span, len(shape) == 1) for span in within])
+        row = specs[part.tensor].shape[1:]
+        within = spans((part.stop - part.start, *row), part.start)
+        found.append([Block(part.tensor, span, math.prod(row)) for span in within])
     return found
 
 
@@ -61,7 +66,3 @@ def tame(values: Floats, least: float = TINY, most: float = HUGE) -> Floats:
     values.clip(-most, most, out=values)
     values.view(np.int32)[:] *= np.abs(values) >= least
     return values
-
-
-def mean(values: Floats) -> float:
-    return float(total(torch.from_numpy(values), 0)) / len(values)

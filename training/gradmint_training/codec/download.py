@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from gradmint_engine.arithmetic import total
 from gradmint_training.codec import wire
-from gradmint_training.codec.blocks import Floats, mean, tame
+from gradmint_training.codec.blocks import Floats, tame
 from gradmint_training.codec.entropy import decode_levels, encode_levels, levels_limit
 
 DOWNLOAD_HEADER = b"GMD\x01"
@@ -28,7 +30,8 @@ def encode_move(move: Floats) -> tuple[bytes, Floats]:
     """
     peak = wire.nearest_scale(float(np.abs(move).max()))
     with np.errstate(under="ignore"):
-        step = np.float32(wire.nearest_scale(peak * math.sqrt(mean(np.square(move / np.float32(peak))))))
+        squares = torch.from_numpy(np.square(move / np.float32(peak)))
+    step = np.float32(wire.nearest_scale(peak * math.sqrt(float(total(squares, 0)) / len(move))))
     levels = np.rint(move / step).clip(-127, 127)
     # Only a move of over 127 steps leaves more than half a step. Dropping that keeps the rest precise in int8.
     owed = (move - levels * step).clip(-step, step)

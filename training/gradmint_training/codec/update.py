@@ -1,6 +1,7 @@
-"""A job's update: the largest changes of each block, as small whole multiples of one step size.
+"""A job's update: the signs of the largest changes in each row, and one magnitude for the row.
 
-What is left out is the error, which the stint's next job adds back.
+What is left out is the error, which the stint's next job adds back. Each row has its own quota because Adam moves the
+rows of rare tokens fastest: left to compete, they crowd out the rows that matter, and nobody can correct those.
 """
 
 import math
@@ -12,47 +13,65 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gradmint_engine.arithmetic import total
 from gradmint_engine.config import ModelConfig, parts
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.recipe import Recipe
 from gradmint_training.codec import wire
-from gradmint_training.codec.blocks import Block, Floats, blocks_by_part, flat, mean, spans, tame
+from gradmint_training.codec.blocks import Block, Floats, blocks_by_part, flat, spans, tame
 from gradmint_training.codec.entropy import Sparse, decode_levels, encode_levels, levels_limit
 
 HEADER = b"GMU\x01"
-TOP_LEVEL = 3
+# A row's magnitude, in steps of its block: about half an octave apart.
+LEVELS = np.array([0, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 127], np.int8)
+TOP_LEVEL = 127
+_BETWEEN_LEVELS = (LEVELS[1:].astype(np.float32) + LEVELS[:-1]) * np.float32(0.5)
 
 
 @dataclass(frozen=True)
 class Change:
     """One block of an update: its weights moved by `step` times their levels."""
 
+    block: Block
     step: float
     entries: Sparse
 
 
-def _quota(recipe: Recipe, count: int, gain: bool) -> int:
-    """Gains are few and each one counts, so all are sent."""
-    return count if gain else math.ceil(recipe.density * count)
+def _quota(recipe: Recipe, columns: int) -> int:
+    """A gain counts as one column, so all of it is sent."""
+    return math.ceil(recipe.density * columns)
 
 
-def _largest(magnitudes: Floats, quota: int) -> NDArray[np.intp]:
-    """Where the `quota` largest are, leaving out zeros. Of equal ones the first are taken."""
-    threshold = np.partition(magnitudes.view(np.int32), -quota)[-quota].view(np.float32)
-    chosen = magnitudes > threshold
-    if threshold:
-        chosen[np.flatnonzero(magnitudes == threshold)[: quota - np.count_nonzero(chosen)]] = True
-    return np.flatnonzero(chosen)
+def _largest(magnitudes: Floats, quota: int) -> tuple[NDArray[np.bool_], Floats]:
+    """Each row's `quota` largest, leaving out zeros, and their mean. Of equal ones the first are taken."""
+    top = np.partition(magnitudes, -quota, axis=1)[:, -quota:]
+    threshold = top[:, :1].clip(min=wire.TINY)
+    chosen = magnitudes >= threshold
+    surplus = chosen.sum(axis=1, dtype=np.int32) - quota
+    if len(crowded := np.flatnonzero(surplus > 0)):
+        tied = magnitudes[crowded] == threshold[crowded]
+        chosen[crowded] &= ~tied | (tied[:, ::-1].cumsum(axis=1)[:, ::-1] > surplus[crowded, None])
+    counts = (quota + surplus.clip(max=0)).clip(min=1)
+    return chosen, flat(total(torch.from_numpy(top), 1)) / counts.astype(np.float32)
 
 
 def _send(owed: Floats, quota: int) -> bytes:
-    """Encode a block, and take what was sent from `owed`."""
-    positions = _largest(np.abs(owed), quota)
-    values = owed[positions]
-    step = wire.nearest_scale(mean(np.abs(values)) if len(values) else 0.0)
-    levels = np.rint(values / np.float32(step)).clip(-TOP_LEVEL, TOP_LEVEL)
-    owed[positions] = values - levels * np.float32(step)
-    return wire.scale(step) + encode_levels(Sparse(positions, levels.astype(np.int8)).dense(len(owed)))
+    """Encode a block, [rows, columns], and take what was sent from `owed`."""
+    chosen, means = _largest(np.abs(owed), quota)
+    step = np.float32(wire.nearest_scale(float(means.max()) / TOP_LEVEL))
+    grades = np.searchsorted(_BETWEEN_LEVELS, means / step).astype(np.int8)
+    signs = ((owed > 0).view(np.int8) - (owed < 0).view(np.int8)) * (chosen & (grades > 0)[:, None])
+    owed -= (signs * LEVELS[grades, None]).astype(np.float32) * step
+    return wire.scale(step) + encode_levels(grades) + encode_levels(signs.reshape(-1))
+
+
+def _receive(reader: wire.Reader, block: Block, quota: int) -> Change:
+    step, grades = reader.scale(), decode_levels(reader, block.rows, len(LEVELS) - 1).dense(block.rows)
+    signs = decode_levels(reader, block.count, 1, block.rows * quota)
+    counts = np.diff(np.searchsorted(signs.positions, np.arange(block.rows + 1) * block.columns))
+    if grades.min() < 0 or counts.max() > quota:
+        raise reader.fault("a row has a negative magnitude or more changes than the recipe allows")
+    return Change(block, step, Sparse(signs.positions, signs.levels * np.repeat(LEVELS[grades], counts)))
 
 
 def compress_part(recipe: Recipe, start: Tensor, end: Tensor, error: Tensor | None) -> tuple[bytes, Tensor]:
@@ -61,8 +80,8 @@ def compress_part(recipe: Recipe, start: Tensor, end: Tensor, error: Tensor | No
     if any(tensor.shape != start.shape or tensor.dtype != torch.float32 for tensor in given):
         raise BadInput(f"a part's start, end and error must all be float32 {list(start.shape)}")
     given = [tensor.reshape(-1) for tensor in given]
-    new_error, pieces = np.empty(start.numel(), np.float32), []
-    for span in spans(start.numel()):
+    new_error, pieces, columns = np.empty(start.numel(), np.float32), [], math.prod(start.shape[1:])
+    for span in spans(start.shape):
         before, after, *carried = arrays = [flat(tensor[span]) for tensor in given]
         if not all(np.isfinite(array).all() for array in arrays):
             raise BadInput("an update can't be made from weights that are not finite")
@@ -71,7 +90,7 @@ def compress_part(recipe: Recipe, start: Tensor, end: Tensor, error: Tensor | No
             np.subtract(after, before, out=owed)
             for earlier in carried:
                 owed += earlier * np.float32(recipe.error_decay if recipe.error_decay > wire.TINY else 0)
-        pieces.append(_send(tame(owed), _quota(recipe, len(owed), start.ndim == 1)))
+        pieces.append(_send(tame(owed).reshape(-1, columns), _quota(recipe, columns)))
     return b"".join(pieces), torch.from_numpy(new_error).view(start.shape)
 
 
@@ -90,15 +109,14 @@ def read_update(recipe: Recipe, config: ModelConfig, data: bytes) -> Iterator[Ch
     for part, frame in zip(layout, wire.unpack(HEADER, data, len(layout), "update"), strict=True):
         reader = wire.Reader(frame, "update")
         for block in part:
-            step = reader.scale()
-            yield Change(step, decode_levels(reader, block.count, TOP_LEVEL, _quota(recipe, block.count, block.gain)))
+            yield _receive(reader, block, _quota(recipe, block.columns))
         reader.finish()
 
 
 def _block_limit(recipe: Recipe, block: Block) -> int:
-    quota = _quota(recipe, block.count, block.gain)
-    positions = min(block.count, quota * ((block.count // quota).bit_length() + 2))
-    return 4 + levels_limit(positions + 3 * quota, TOP_LEVEL)
+    sent = block.rows * _quota(recipe, block.columns)
+    positions = min(block.count, sent * ((block.count // sent).bit_length() + 2))
+    return 4 + levels_limit(6 * block.rows, len(LEVELS)) + levels_limit(positions + sent, 1)
 
 
 def update_limit(recipe: Recipe, config: ModelConfig) -> int:
