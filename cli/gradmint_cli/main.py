@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from gradmint_cli.output import plain
+from gradmint_cli.output import INTERRUPTED, plain
 from gradmint_engine.errors import EngineError
 from gradmint_protocol.errors import BadInput, GradmintError
 
@@ -24,7 +24,6 @@ SUBCOMMANDS = {
     "doctor": "Test that this device computes the right bits.",
     "bench": "Time a miner's step beside compiled PyTorch.",
 }
-INTERRUPTED = 130
 
 
 class LazyGroup(click.Group):
@@ -52,9 +51,10 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], stand_in: object = None) -> int:
+    """`stand_in` replaces a daemon's class, which is how the devnet runs dishonest peers."""
     try:
-        return gradmint.main(arguments, "gradmint", standalone_mode=False) or 0
+        return gradmint.main(arguments, "gradmint", standalone_mode=False, obj=stand_in) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message(), err=True)
         return BadInput.exit_status

@@ -79,6 +79,22 @@ def route_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return routed
 
 
+mirror_option = click.option(
+    "--mirror", "mirrors", type=URL, multiple=True, help="A server to ask for blobs before the validators. Repeatable."
+)
+
+
+def folder_option(default: Path, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--dir",
+        "folder",
+        type=click.Path(file_okay=False, path_type=Path),
+        default=str(default),
+        callback=lambda _context, _parameter, path: path.expanduser(),
+        help=help,
+    )
+
+
 wallet_option = click.option(
     "--wallet",
     type=click.Path(path_type=Path),

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+INTERRUPTED = 130  # the exit status
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
 
 

@@ -65,6 +65,9 @@ class RunView:
     def state(self) -> RunState:
         return self.look()[1]
 
+    def last_state(self) -> RunState:
+        return (self._seen or self.look())[1]
+
     def committee(self) -> tuple[Member, ...]:
         """As last seen."""
         return (self._seen or self.look())[2]

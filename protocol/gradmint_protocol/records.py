@@ -1,7 +1,7 @@
 """Frozen records with one canonical encoding, so that equal records have equal hashes on every machine."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, WithJsonSchema
@@ -44,6 +44,12 @@ def explain(error: ValidationError) -> str:
     return f"{place}: {cause}" if place else cause
 
 
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, Mapping):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -56,6 +62,13 @@ class Record(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+    def changed(self, changes: Mapping[str, Any], origin: str) -> Self:
+        """A checked copy with some keys, at any depth, replaced by what a person wrote at `origin`."""
+        try:
+            return self.model_validate(_merged(self.model_dump(), changes))
+        except ValidationError as error:
+            raise BadInput(f"{origin}: {explain(error)}") from None
 
     @classmethod
     def decode(cls, data: bytes) -> Self:

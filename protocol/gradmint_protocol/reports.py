@@ -17,6 +17,7 @@ class Doubt(StrEnum):
     """Why a job is held for a replay. None of these slashes."""
 
     NO_OPENING = "no usable opening arrived"
+    NO_DRAW = "its auditors had no link to draw with"
     MISMATCH = "an auditor recomputed other bits"
     DIVERGED = "the job diverged"
     MOVED = "the view moved further than its steps allow"

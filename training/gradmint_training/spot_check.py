@@ -80,7 +80,9 @@ def spot_check(
     return Finding(doubt=doubt, proof=audit_proof(gradient.tensors, auditor))
 
 
-def _matches_trace(task: Task, trace: Trace, earlier: Trace | None, step: int, opened: Opened, views: list[bytes]) -> bool:
+def _matches_trace(
+    task: Task, trace: Trace, earlier: Trace | None, step: int, opened: Opened, views: list[bytes]
+) -> bool:
     steps, lists = task.spec.work.steps, opened.lists
     if len(trace.steps) != steps or (earlier is None and task.job.seat.previous != ZERO_HASH):
         return False

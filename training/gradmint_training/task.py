@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradmint_engine.config import ARITHMETIC_VERSION, ModelConfig, OptimiserConfig, Rates, check_bounds, parts
 from gradmint_engine.engine import Engine
+from gradmint_engine.lanes import Lanes
 from gradmint_engine.weights import initial_weights
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import Hash, derive
@@ -39,6 +40,15 @@ def optimiser_config(spec: Spec) -> OptimiserConfig:
 
 def make_engine(spec: Spec, device: str = "auto", **options: Any) -> Engine:
     return Engine(model_config(spec), optimiser_config(spec), spec.work.sequence_length, device, **options)
+
+
+def proven_engine(spec: Spec, device: str, max_vram_bytes: int | None = None) -> Engine:
+    """An engine that has shown the right bits on this machine. `device` may name several, with commas."""
+    shapes = model_config(spec), optimiser_config(spec), spec.work.sequence_length
+    engine = Lanes(*shapes, device.split(",")) if "," in device else Engine(*shapes, device)
+    if hasattr(engine, "prove"):
+        engine.prove(spec.work.rows)
+    return engine
 
 
 class Workshop:

@@ -1,0 +1,173 @@
+"""Audits that outlast a round: replays, re-checks of other auditors, and the judging of evidence."""
+
+import logging
+import secrets
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache
+
+from gradmint_protocol.book import Book, Summary
+from gradmint_protocol.draws import happens
+from gradmint_protocol.errors import GradmintError
+from gradmint_protocol.messages import Commitment
+from gradmint_protocol.records import MILLION
+from gradmint_protocol.reports import Evidence, Proposal, Replayed, Report, Vouch
+from gradmint_protocol.spec import MAX_STINT_JOBS
+from gradmint_validator.context import Context
+from gradmint_validator.evidence_store import EvidenceStore
+from gradmint_validator.tasks import Judge, Replay
+
+log = logging.getLogger(__name__)
+# A validator whose evidence didn't hold isn't listened to for this long, so that it can't keep the others computing.
+DISTRUST_ROUNDS = 100
+
+
+class Casework:
+    def __init__(self, context: Context, proven: EvidenceStore) -> None:
+        self._context, self._proven = context, proven
+        self._sealed_jobs = lru_cache(2 * MAX_STINT_JOBS)(self._read_seal)
+        self._replays: dict[bytes, Replay] = {}
+        self._open: dict[Judge, str] = {}  # each with the validator that brought it
+        self._seen: set[Evidence] = set()
+        self._distrusted: dict[str, int] = {}
+        self._unfinished: list[Judge | Replay] = []
+        self.confirmed: list[Evidence] = proven.of_run(context.view.run.id)
+        self.replayed: list[Replayed] = []
+
+    def _read_seal(self, round: int) -> dict[bytes, Commitment]:
+        view = self._context.view
+        seal = view.seal(view.summary_of(round).seal)
+        return {commitment.miner: commitment for commitment in seal.commitments} if seal else {}
+
+    def stint_through(self, last: Commitment) -> tuple[Commitment, ...]:
+        earlier = range(last.job.seat.first_round, last.job.round)
+        return (*(self._sealed_jobs(round)[last.miner] for round in earlier), last)
+
+    def begin_round(self, book: Book, summary: Summary | None, undone: bool) -> None:
+        if undone:
+            self._sealed_jobs.cache_clear()
+        awaited = [stint for stint in book.stints if stint.awaits(self._context.address)]
+        self._replays = {
+            stint.commitment: self._replays.get(stint.commitment)
+            or Replay(
+                commitments=self.stint_through(self._sealed_jobs(stint.first_round + stint.jobs - 1)[stint.miner])
+            )
+            for stint in awaited
+        }
+        stints, fees = {stint.key for stint in book.stints}, {(fee.round, fee.auditor) for fee in book.fees}
+
+        def matters(evidence: Evidence) -> bool:
+            return (
+                (evidence.vouch.round, evidence.vouch.auditor) in fees if evidence.vouch else evidence.stint in stints
+            )
+
+        self.confirmed = list(filter(matters, self.confirmed))
+        self._open = {judge: source for judge, source in self._open.items() if matters(judge.evidence)}
+        self._seen = set(filter(matters, self._seen)) | set(self.confirmed)
+        if summary and len(book.committee) > 1:
+            for evidence in self._draw_rechecks(summary, len(book.committee) - 1):
+                if matters(evidence):
+                    self.accuse(evidence)
+
+    def _draw_rechecks(self, summary: Summary, checkers: int) -> Iterable[Evidence]:
+        """Private randomness will do: the passes are already signed and settled."""
+        context = self._context
+        chance = Fraction(context.spec.pay.recheck_ppm, MILLION * checkers)
+        for report in Proposal.load(context.view.fetch, summary.proposal).reports:
+            if report.auditor == context.address:
+                continue
+            for passed in (*report.passes, *report.replays):
+                if happens(chance, secrets.token_bytes(32)):
+                    by_replay, kept = isinstance(passed, Replayed), context.store.put(report.encode())
+                    vouch = Vouch(auditor=report.auditor, round=report.round, report=kept, by_replay=by_replay)
+                    if not isinstance(passed, Replayed):
+                        job = self._sealed_jobs(report.round)[passed.miner]
+                        yield Evidence(commitments=(job,), opening=passed.opening, vouch=vouch)
+                    elif last := self._last_replayed(passed, report.round):
+                        yield Evidence(commitments=self.stint_through(last), vouch=vouch)
+
+    def _last_replayed(self, passed: Replayed, before: int) -> Commitment | None:
+        for round in range(passed.first_round, min(before + 1, passed.first_round + MAX_STINT_JOBS)):
+            commitment = self._sealed_jobs(round).get(passed.miner)
+            if commitment is None or commitment.hash() == passed.commitment:
+                return commitment
+        return None
+
+    def accuse(self, evidence: Evidence, source: str = "") -> None:
+        if evidence not in self._seen:
+            self._seen.add(evidence)
+            self._open[Judge(evidence=evidence)] = source
+
+    def hear(self, report: Report, book: Book, jobs: dict[bytes, Commitment]) -> None:
+        """Takes up another validator's accusations, if they are about work that was really sealed and is unvested."""
+        if self._distrusted.get(report.auditor, 0) > book.round:
+            return
+        for evidence in report.confirmed:
+            if evidence not in self._seen:
+                last = evidence.commitments[-1]
+                recent = book.round - MAX_STINT_JOBS * 4 < last.job.round < book.round
+                is_open = any(stint.key == evidence.stint for stint in book.stints) or (evidence.vouch and recent)
+                known = jobs if last.job.round >= book.round else self._sealed_jobs(last.job.round) if is_open else {}
+                if known.get(last.miner) == last and evidence.commitments in ((last,), self.stint_through(last)):
+                    self.accuse(evidence, report.auditor)
+                self._seen.add(evidence)
+
+    def advance(self, round: int) -> None:
+        self._unfinished, self.replayed = [], []
+        for replay in self._replays.values():
+            result, last = self._context.compute(replay), replay.commitments[-1]
+            if result is None or result.error:
+                self._unfinished.append(replay)
+            elif result.fraud:
+                self.accuse(Evidence(commitments=replay.commitments[: result.jobs]))
+            else:
+                first_round = last.job.seat.first_round
+                self.replayed.append(
+                    Replayed(miner=last.miner, first_round=first_round, commitment=last.hash(), proof=result.proof)
+                )
+        for judge, source in list(self._open.items()):
+            self._judge(judge, source, round)
+
+    def _judge(self, judge: Judge, source: str, round: int) -> None:
+        """Even this validator's own finding is computed a second time before it accuses anyone."""
+        evidence, result = judge.evidence, self._context.compute(judge)
+        if result is None:
+            self._unfinished.append(judge)
+            return
+        if result.error:
+            if evidence.vouch and evidence.opening and not source:  # the auditor is keeping the opening to itself
+                del self._open[judge]
+                self.accuse(evidence.but(commitments=self.stint_through(evidence.commitments[-1]), opening=None))
+            return
+        if result.fraud:
+            try:
+                self._proven.add(evidence, result.blobs, self._context.view.fetch)
+            except GradmintError:
+                return  # tried again next time
+            accused = evidence.vouch.auditor if evidence.vouch else evidence.commitments[-1].job.seat.wallet
+            log.warning("round %d: confirmed fraud by %s: %s", round, accused, result.fraud)
+            self.confirmed.append(evidence)
+            if evidence.vouch and not source:
+                self.accuse(evidence.but(vouch=None))
+        elif source:
+            self._distrusted[source] = round + DISTRUST_ROUNDS
+        elif not evidence.vouch:
+            self._start_over(evidence)
+        del self._open[judge]
+
+    def _start_over(self, evidence: Evidence) -> None:
+        """This machine disagreed with itself, so the replay that found the fault can't be believed."""
+        for replay in self._replays.values():
+            if replay.commitments[: len(evidence.commitments)] == evidence.commitments:
+                log.error("a replay gave different bits the second time; run 'gradmint doctor' on the workers")
+                self._context.dispatcher.forget(replay)
+                self._context.dispatcher.forget(Judge(evidence=evidence))
+                self._seen.discard(evidence)
+
+    def is_busy(self) -> bool:
+        return bool(self._unfinished) or any(self._context.compute(judge) is None for judge in self._open)
+
+    def is_judging(self, round: int) -> bool:
+        """Whether a spot check of this round is accused, and not yet recomputed here."""
+        live = (j for j in self._open if j.evidence.opening and j.evidence.commitments[-1].job.round == round)
+        return any(self._context.compute(judge) is None for judge in live)

@@ -1,0 +1,117 @@
+"""Hands work to Celery and keeps track of it. Work is queued again when its worker dies or its broker forgets it."""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from celery import Celery
+from kombu.exceptions import OperationalError
+
+from gradmint_protocol.hashing import Hash
+from gradmint_protocol.records import Count, Digest, Record
+from gradmint_validator.broker import TASK, queue_name
+from gradmint_validator.tasks import Request, Result, Work, queue_of
+
+log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 2
+SILENCE_SECONDS = 20
+RETRY_SECONDS = 3
+UNASKED_SECONDS = 600
+
+
+class Word(Record):
+    """From a worker: that it is at work, that it has a blob to upload, or its result.
+
+    `token` is a secret that travels only through the broker, and is new each time the work is queued.
+    """
+
+    name: str
+    token: str
+    blob: Digest | None = None
+    blob_bytes: Count = 0
+    result: Result | None = None
+
+
+class Wanted(Record):
+    wanted: bool
+
+
+@dataclass
+class _Entry:
+    queue: str
+    wake: threading.Event
+    asked: float
+    token: str = ""
+    heard: float = 0.0
+    started: bool = False
+    result: Result | None = None
+
+
+class Dispatcher:
+    def __init__(self, app: Celery, validator: str) -> None:
+        self._app, self._validator = app, validator
+        self._entries: dict[str, _Entry] = {}
+        self._queue_heard: dict[str, float] = {}
+        self._uploads: dict[Hash, int] = {}
+        self._broker_down_until = self._swept = 0.0
+        self._lock = threading.Lock()
+
+    def result(self, work: Work, request: Callable[[], Request], wake: threading.Event) -> Result | None:
+        """A result with an error is given for a while, and then the work is tried again."""
+        now = time.monotonic()
+        with self._lock:
+            self._sweep(now)
+            entry = self._entries.setdefault(work.name, _Entry(queue_of(work), wake, now))
+            entry.asked = now
+            if entry.result and not (entry.result.error and now - entry.heard > RETRY_SECONDS):
+                return entry.result
+            heard = entry.heard if entry.started else max(entry.heard, self._queue_heard.get(entry.queue, 0))
+            if now < self._broker_down_until or (entry.token and not entry.result and now - heard < SILENCE_SECONDS):
+                return None
+            entry.token, entry.heard, entry.started, entry.result = secrets.token_hex(16), now, False, None
+        try:
+            arguments = [work.name, entry.token, request().encode().decode()]
+            self._app.send_task(TASK, arguments, queue=queue_name(self._validator, entry.queue))
+        except (OperationalError, OSError) as error:
+            log.warning("can't reach the broker: %s; trying again", error)
+            entry.token, self._broker_down_until = "", time.monotonic() + RETRY_SECONDS
+        return None
+
+    def forget(self, work: Work) -> None:
+        with self._lock:
+            self._entries.pop(work.name, None)
+
+    def hear(self, word: Word) -> Wanted:
+        with self._lock:
+            entry = self._entries.get(word.name)
+            if (
+                entry is None
+                or not entry.token
+                or not secrets.compare_digest(entry.token.encode(), word.token.encode())
+            ):
+                return Wanted(wanted=False)
+            entry.heard = self._queue_heard[entry.queue] = time.monotonic()
+            entry.started = True
+            if word.blob:
+                self._uploads[word.blob] = word.blob_bytes
+            if word.result:
+                entry.result = word.result
+                entry.wake.set()
+        return Wanted(wanted=True)
+
+    def expects(self, blob: Hash) -> int | None:
+        return self._uploads.get(blob)
+
+    def backlog(self) -> int:
+        with self._lock:
+            return sum(entry.result is None for entry in self._entries.values())
+
+    def _sweep(self, now: float) -> None:
+        if now - self._swept > UNASKED_SECONDS / 10:
+            self._swept = now
+            self._entries = {name: e for name, e in self._entries.items() if now - e.asked < UNASKED_SECONDS}
+            if all(entry.result for entry in self._entries.values()):
+                self._uploads.clear()
