@@ -1,5 +1,6 @@
 """Turns the name of a model or tokenizer into files on this machine."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,10 @@ def resolve_tokenizer(name_or_path: str) -> "Tokenizer":
 
 def _download(name: str, files: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    if not sys.stderr.isatty():
+        disable_progress_bars()
 
     unknown = f"'{name}' is neither a path here nor a model that Hugging Face offers you; check the spelling"
     try:

@@ -86,7 +86,8 @@ class Baseline:
             table[:, None, config.head_size // 2 :].contiguous().to(device)
             for table in tables.rotary(config, sequence_length)
         ]
-        self._block, self._head, self._muon = (_compiled(each) if compiled else each for each in (_block, _head, _muon))
+        stages: list[Callable[..., Any]] = [_block, _head, _muon]
+        self._block, self._head, self._muon = map(_compiled, stages) if compiled else stages
         emulated = self.device.type == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
         self._muon_dtype = dtype if emulated else torch.bfloat16
 

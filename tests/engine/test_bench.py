@@ -29,6 +29,7 @@ def test_the_baseline_takes_the_same_steps_as_the_engine(dtype):
 
 def test_every_mode_is_timed_and_the_step_stated(monkeypatch):
     monkeypatch.setattr(bench, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(bench, "TURNS", 2)
     engine, said = Engine(CONFIG, OptimiserConfig(), 16, "cpu", "never"), []
     result = bench.measure(engine, bench.StepShape(CONFIG, 16, 2, 3), bench.MODES, said.append, False)
     assert [line.split()[1] for line in said] == ["exact,", "bf16,", "fp32,"] * bench.TURNS

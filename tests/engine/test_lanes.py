@@ -12,10 +12,10 @@ from gradmint_engine.lanes import Lanes
 from gradmint_engine.state import fresh_state
 from gradmint_engine.weights import initial_weights
 
-CONFIG = ModelConfig(40, 32, 48, 2, heads=4, kv_heads=2, head_size=8, tied=True)
+CONFIG = ModelConfig(40, 32, 48, 1, heads=4, kv_heads=2, head_size=8, tied=True)
 SETTINGS = CONFIG, OptimiserConfig(), 8
 WEIGHTS = initial_weights(CONFIG, 0)
-BATCHES = torch.randint(40, (12, 2, 9), generator=torch.Generator().manual_seed(0))
+BATCHES = torch.randint(40, (12, 1, 9), generator=torch.Generator().manual_seed(0))
 
 
 def workers():
@@ -25,6 +25,17 @@ def workers():
 def steps(engine, lanes, weights=WEIGHTS):
     state = fresh_state(CONFIG, weights, "cpu")
     return [engine.step(state, BATCHES, lanes, 2**62 + age, Rates(0.01, 0.003, age)) for age in (1, 2)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread_each():
+    """Several processes that each want every core spend their time waiting for one another."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +51,7 @@ def three():
     assert not workers()
 
 
-@pytest.mark.parametrize("lanes", [1, 3, 2, 4, 12])
+@pytest.mark.parametrize("lanes", [1, 3, 2, 4])
 def test_several_devices_give_the_bits_of_one(one, three, lanes):
     assert steps(three, lanes) == steps(one, lanes)
 

@@ -5,7 +5,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from gradmint_protocol.errors import BadInput
-from gradmint_training.corpus import documents
+from gradmint_training.corpus import documents, prepare
 from gradmint_training.corpus.prepare import open_prepared, prepare_documents
 from gradmint_training.corpus.tokenizer import ByteTokenizer, TrainedTokenizer
 
@@ -38,6 +38,7 @@ def train(folder, style="byte-level"):
 def test_long_documents_get_the_tokens_they_would_whole(tmp_path, monkeypatch, style):
     expected = train(tmp_path, style)
     monkeypatch.setattr(documents, "PIECE_CHARACTERS", 64)
+    monkeypatch.setattr(prepare, "BATCH_CHARACTERS", 300)
     manifest = prepare_documents([TEXT, TEXT], tmp_path / "out", TrainedTokenizer.from_path(tmp_path))
     corpus = open_prepared(tmp_path / "out")
     stored = [*corpus.read(0, manifest.training_tokens), *corpus.held_out(0, manifest.held_out_tokens)]

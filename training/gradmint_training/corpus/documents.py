@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 # A long document may come in parts of any size, already with "\n" for line ends, so that it is never in memory whole.
 Document = str | Iterable[str]
 
-PIECE_CHARACTERS = 1 << 16
+PIECE_CHARACTERS = 1 << 14
 BYTE_ORDER_MARK = "\ufeff"
 
 

@@ -17,7 +17,7 @@ from gradmint_training.corpus.tokenizer import TOKENIZER_LIMIT_BYTES, ByteTokeni
 from gradmint_training.corpus.tree import CHUNK_TOKENS, PAGE_HASHES, Manifest, TreeWriter, token_type
 
 MANIFEST_FILE = "corpus.json"
-BATCH_CHARACTERS = 1 << 21
+BATCH_CHARACTERS = 1 << 20
 BATCH_TEXTS = 1 << 14
 
 
@@ -44,7 +44,7 @@ def prepare_documents(
     check_share(held_out)
     with _staged(out) as folder:
         store = partial(_store, folder)
-        tokenizer_address = "bytes" if isinstance(tokenizer, ByteTokenizer) else store(_blob_of(tokenizer))
+        tokenizer_address = None if isinstance(tokenizer, ByteTokenizer) else store(_blob_of(tokenizer))
         dtype = token_type(tokenizer.vocabulary)
         training, held = (TreeWriter(store, dtype, chunk_tokens, page_hashes) for _ in range(2))
         splitter, separators = Splitter(training, held, held_out), 0
@@ -55,7 +55,7 @@ def prepare_documents(
         if not training.tokens:
             raise BadInput("the input is empty, or too short to hold any of it out; give more text")
         manifest = Manifest(
-            tokenizer=tokenizer_address,
+            tokenizer=tokenizer_address or "bytes",
             vocabulary=tokenizer.vocabulary,
             documents=separators + 1,
             training_tokens=training.tokens,

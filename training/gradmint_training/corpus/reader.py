@@ -13,7 +13,8 @@ from gradmint_training.corpus.tokenizer import TOKENIZER_LIMIT_BYTES, ByteTokeni
 from gradmint_training.corpus.tree import HASH_BYTES, Manifest, Tokens, token_type
 
 MANIFEST_LIMIT_BYTES = 4096
-CACHED_CHUNKS = 128
+CACHED_CHUNKS = 512
+CACHED_BYTES = 64 << 20
 CACHED_PAGES = 64
 
 
@@ -34,7 +35,8 @@ class _Split:
         while self._counts[-1] > 1:
             self._counts.append(-(-self._counts[-1] // manifest.page_hashes))
         self._page: Callable[[int, int], bytes] = lru_cache(CACHED_PAGES)(self._blob)
-        self._chunk: Callable[[int], Tokens] = lru_cache(CACHED_CHUNKS)(self._decode)
+        cached = min(CACHED_CHUNKS, CACHED_BYTES // (manifest.chunk_tokens * self._dtype.itemsize))
+        self._chunk: Callable[[int], Tokens] = lru_cache(cached)(self._decode)
 
     def read(self, start: int, count: int) -> NDArray[np.int64]:
         if start < 0 or count < 0 or start + count > self._tokens:

@@ -111,7 +111,7 @@ class Sources:
             while part := file.read(READ_CHARACTERS):
                 if (fault := _first_not_text(part)) is not None:
                     line += part.count("\n", 0, fault)
-                    raise BadInput(f"{path}, line {line}: {NOT_UTF8}")
+                    raise BadInput(f"{path}, line {line}: {_why_not_text(part[fault])}")
                 line += part.count("\n")
                 yield self._note(part)
                 report()
@@ -162,15 +162,23 @@ def _first_not_text(text: str) -> int | None:
     return text.index("\0") if "\0" in text else _first_surrogate(text)
 
 
+def _why_not_text(character: str) -> str:
+    if character == "\0":
+        return "not UTF-8 text: it holds a zero byte, as binary and UTF-16 files do; leave it out or save it as UTF-8"
+    return NOT_UTF8
+
+
 def _text_of(line: str, field: str) -> str:
     """The document in one line of JSON Lines, which is empty for a blank line."""
     if len(line) == RECORD_LIMIT_CHARACTERS:
         raise BadInput(f"the record is over the limit of {RECORD_LIMIT_CHARACTERS:,} characters; split it")
-    if _first_not_text(line) is not None:
-        raise BadInput(NOT_UTF8)
+    if (fault := _first_not_text(line)) is not None:
+        raise BadInput(_why_not_text(line[fault]))
     line = line.removeprefix(BYTE_ORDER_MARK)  # Files joined end to end keep each one's mark.
     if not line or line.isspace():
         return ""
+    if line.lstrip().startswith("["):
+        raise BadInput("a JSON array where JSON Lines needs one object a line; convert it, as with jq -c '.[]'")
     try:
         record = json.loads(line)
     except (ValueError, RecursionError) as error:

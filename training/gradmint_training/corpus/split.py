@@ -25,7 +25,8 @@ class Splitter:
         self._period = round(BLOCK_TOKENS / share)
         self._seen = 0  # Tokens of the current period, the tail among them.
         self._tail: Tokens = np.empty(0, np.uint8)
-        self._blocks: list[Tokens] = []
+        # One array: small ones kept among the large passing batches would fragment the heap.
+        self._blocks, self._held = np.empty((MAX_BLOCKS, BLOCK_TOKENS), training.dtype), 0
 
     def write(self, tokens: Tokens) -> None:
         while len(tokens):
@@ -38,7 +39,7 @@ class Splitter:
     def finish(self) -> None:
         share_of_last_period = -(-self._seen * BLOCK_TOKENS // self._period)
         self._keep_tail(self._tail, share_of_last_period)
-        for block in (*self._blocks, self._tail):
+        for block in (*self._blocks[: self._held], self._tail):
             self._held_out.write(block)
 
     def _keep_tail(self, tokens: Tokens, count: int) -> None:
@@ -47,10 +48,12 @@ class Splitter:
         self._tail = tokens[cut:].copy()
 
     def _end_period(self) -> None:
-        self._blocks.append(self._tail)
+        self._blocks[self._held] = self._tail
+        self._held += 1
         self._tail, self._seen = np.empty(0, np.uint8), 0
-        if len(self._blocks) == MAX_BLOCKS:
+        if self._held == MAX_BLOCKS:
             for block in self._blocks[::2]:
                 self._training.write(block)
-            self._blocks = self._blocks[1::2]
+            self._held //= 2
+            self._blocks[: self._held] = self._blocks[1::2]
             self._period *= 2

@@ -51,13 +51,13 @@ class TreeWriter:
 
     def __init__(self, store: Callable[[bytes], Hash], dtype: np.dtype, chunk_tokens: int, page_hashes: int) -> None:
         self.tokens = 0
-        self._store, self._dtype = store, dtype
+        self._store, self.dtype = store, dtype
         self._chunk_bytes, self._page_bytes = chunk_tokens * dtype.itemsize, page_hashes * HASH_BYTES
         self._levels = [bytearray()]
 
     def write(self, tokens: Tokens) -> None:
         self.tokens += len(tokens)
-        self._append(0, tokens.astype(self._dtype, copy=False).tobytes())
+        self._append(0, tokens.astype(self.dtype, copy=False).tobytes())
 
     def finish(self) -> Hash:
         """The top blob, which is the only chunk when there is just one."""
