@@ -98,6 +98,14 @@ class Connection(H11Protocol):
         super().resume_writing()
         self._wait(self.limits.header_s)
 
+    def shutdown(self) -> None:
+        """Answers under way get a moment to finish. Transfers are cut at once, and their clients resume them."""
+        if self.flow.write_paused or (not self._is_idle() and self.cycle.more_body):
+            self.transport.abort()
+            return
+        super().shutdown()
+        self.loop.call_later(SHUTDOWN_S / 2, self.transport.abort)
+
     def _is_idle(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 

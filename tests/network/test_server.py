@@ -158,6 +158,7 @@ def test_a_route_may_take_longer_than_the_deadline_for_headers():
 def test_a_client_that_stops_reading_is_cut_off(monkeypatch):
     monkeypatch.setattr("gradmint_network.server.FLOOR_BYTES_PER_S", 1 << 30)
     with serving(example(stall_s=0.2)) as url, connect(url, b"GET /endless HTTP/1.1\r\nHost: x\r\n\r\n") as deaf:
+        assert b" 200 " in deaf.recv(99)
         with pytest.raises(ConnectionError):
             wait_until(lambda: deaf.sendall(b" "), "the server to hang up", 20)
 
@@ -181,6 +182,13 @@ def test_stalled_uploads_make_way_within_the_memory_budget():
 
         assert b" 408 " in wait_until(evicted, "the stalled upload to be dropped")
         assert [post(f"{url}/large", bytes(1 << 20))[0] for _ in range(3)] == [200] * 3  # nothing stays reserved
+
+
+def test_stopping_in_the_middle_of_transfers_is_quiet(caplog):
+    with ExitStack() as clients, serving(example()) as url:
+        clients.enter_context(connect(url, head("/small", 9)))
+        assert clients.enter_context(connect(url, b"GET /endless HTTP/1.1\r\nHost: x\r\n\r\n")).recv(1)
+    assert caplog.text == ""
 
 
 def test_too_many_at_once():

@@ -117,6 +117,8 @@ class TorNetwork(Namespace):
         (self.folder / "empty").touch()
         self.torrc.write_text(
             "TestingTorNetwork 1\nPathsNeededToBuildCircuits 0.67\nShutdownWaitLength 0\n"
+            # A client that can't use its first consensus would otherwise wait over a minute for the next.
+            "FetchDirInfoEarly 1\nFetchDirInfoExtraEarly 1\n"
             f"DirAuthority a0 orport=5000 no-v2 v3ident={self._certify()} 127.0.0.1:7000 {self._fingerprint()}\n"
         )
         for number in range(1 + RELAYS):
