@@ -1,0 +1,99 @@
+"""`gradmint ledger`: the indexer, the API and the dashboard."""
+
+import logging
+import math
+import re
+import signal
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import click
+
+from gradmint_cli.options import HOME, Parsed, Route, route_options
+from gradmint_cli.output import say
+from gradmint_protocol.errors import BadInput, CheckFailed
+
+MIN_POLL_S, MAX_POLL_S = 0.02, 3600
+
+
+def _parse_listen(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]{1,253})):([0-9]{1,5})", text)):
+        raise BadInput(f"{text[:60]!r} is not a place to listen; write it like 127.0.0.1:8600 or [::]:8600")
+    return match[1] or match[2], int(match[3])
+
+
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@click.group()
+def command() -> None:
+    """Index the chain and serve the API and dashboard."""
+
+
+@command.command()
+@click.argument("invite_text", metavar="INVITE")
+@click.option("--dir", "folder", type=click.Path(path_type=Path), default=str(HOME / "ledger"), help="For the index.")
+@click.option("--listen", type=Parsed("host:port", _parse_listen), default="127.0.0.1:8600", help="Where to serve.")
+@click.option(
+    "--database",
+    "database_url",
+    metavar="URL",
+    envvar="GRADMINT_LEDGER_DATABASE",
+    show_envvar=True,
+    help="postgresql://USER:PASSWORD@HOST/NAME, in place of SQLite in --dir.",
+)
+@click.option("--poll", type=click.FloatRange(MIN_POLL_S, MAX_POLL_S), default=2.0, help="Seconds between two looks.")
+@click.option("--onion", is_flag=True, help="Also publish the ledger as a Tor onion service.")
+@click.option("--rebuild", is_flag=True, help="Empty the index first, and read everything again.")
+@route_options
+def serve(
+    invite_text: str,
+    folder: Path,
+    listen: tuple[str, int],
+    database_url: str | None,
+    poll: float,
+    onion: bool,
+    rebuild: bool,
+    route: Route,
+) -> None:
+    """Index every run of the network that INVITE belongs to, and serve the API and the dashboard."""
+    from gradmint_protocol.invite import Invite
+
+    if math.isnan(poll):
+        raise BadInput(f"--poll must be a number of seconds from {MIN_POLL_S} to {MAX_POLL_S}")
+    if onion and listen[0] not in ("127.0.0.1", "localhost", "0.0.0.0"):
+        raise BadInput("--onion reaches the ledger at 127.0.0.1; use --listen 127.0.0.1:PORT")
+    invite, folder = Invite.parse(invite_text), folder.expanduser()
+    log = logging.getLogger("gradmint_ledger")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        log.setLevel(logging.INFO)
+        log.addHandler(handler := _Say())
+        stack.callback(log.removeHandler, handler)
+
+        from gradmint_ledger.app import ledger_app
+        from gradmint_ledger.database import FILE, Database
+        from gradmint_ledger.index.chain import check_owner, forget_everything
+        from gradmint_ledger.indexer import Indexer
+        from gradmint_network.files import lock_folder
+        from gradmint_network.server import serving
+
+        stack.enter_context(lock_folder(folder))
+        database = stack.enter_context(closing(Database(database_url or folder / FILE)))
+        if rebuild:
+            with database.writing() as connection:
+                check_owner(connection, invite.run)
+                forget_everything(connection)
+        transport = stack.enter_context(route.open("ledger", invite.rpc_urls))
+        indexer = Indexer(database, transport, invite, route.rpc_urls, poll, folder / "downloads")
+        url = stack.enter_context(serving(ledger_app(database, invite, indexer.status), *listen))
+        stack.enter_context(indexer.running())
+        say(f"The ledger is at {url}")
+        if onion:
+            from gradmint_network.tor import onion_service
+
+            say(f"Over Tor it is at {stack.enter_context(onion_service(folder, int(url.rpartition(':')[2])))}")
+        indexer.stopping.wait()
+        raise CheckFailed("the indexer stopped on the error above; start the ledger again, and report the error")

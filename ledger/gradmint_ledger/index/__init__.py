@@ -1,0 +1,1 @@
+"""Writes the index: chain events, and what validators published."""

@@ -1,0 +1,1 @@
+"""Reads the index, for the API and the dashboard alike."""
