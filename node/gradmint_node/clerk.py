@@ -1,13 +1,18 @@
 """Collects a node's verdicts and claims its pay, beside the mining so that neither waits for the other."""
 
 import logging
+from dataclasses import dataclass
+from pathlib import Path
 
 from eth_account.signers.local import LocalAccount
 
-from gradmint_contracts.chain import address_of
+from gradmint_contracts.saved_proof import SavedProof, proof_path
 from gradmint_contracts.state import RunState
+from gradmint_network.files import write_atomically
 from gradmint_network.run_view import RunView
 from gradmint_node.history import History
+from gradmint_protocol.chain import PayProof
+from gradmint_protocol.messages import Delegation
 from gradmint_protocol.units import format_tokens
 from gradmint_protocol.verdicts import Outcome, Verdict
 
@@ -29,24 +34,35 @@ def describe(verdict: Verdict) -> str:
     return f"job {verdict.outcome}{reason}: {pay} tokens"
 
 
+@dataclass(frozen=True)
 class Clerk:
     """With no `account`, the wallet is elsewhere and its owner claims."""
 
-    def __init__(
-        self, view: RunView, history: History, miner: bytes, account: LocalAccount | None, payout: str | None
-    ) -> None:
-        self._view, self._history, self._miner, self._account, self._payout = view, history, miner, account, payout
+    view: RunView
+    history: History
+    folder: Path
+    delegation: Delegation
+    account: LocalAccount | None
+    payout: str | None
 
     def update(self, state: RunState) -> None:
-        for verdict in self._history.collect(self._view, self._miner, state.round):
+        verdicts = self.history.collect(self.view, self.delegation.miner, state.round)
+        for verdict in verdicts:
             log.info("round %d: %s", verdict.round, describe(verdict))
-        if self._account and (state.closed or state.round >= self._history.number("next_claim")):
-            self._claim(state, self._account)
+        if any(verdict.outcome is Outcome.VESTED for verdict in verdicts):
+            self.history.set("unsaved", 1)
+        if not (state.closed or self.history.number("unsaved")):
+            return
+        if pay := self.view.pay(state, self.delegation.wallet):
+            # With this the pay can be claimed even if every validator is gone.
+            saved = SavedProof(invite=self.view.invite, pay=pay)
+            write_atomically(proof_path(self.folder, self.view.run.id, self.delegation.wallet), saved.encode())
+            if self.account and (state.closed or state.round >= self.history.number("next_claim")):
+                self._claim(state, self.account, pay)
+        self.history.set("unsaved", 0)
 
-    def _claim(self, state: RunState, account: LocalAccount) -> None:
-        run = self._view.run
-        pay = self._view.pay(state, address_of(account))
-        if pay and (amount := run.claimable(pay)):
-            self._view.relay(run.sign_claim(account, pay, self._payout))
-            self._history.set("next_claim", state.round + CLAIM_ROUNDS)
-            log.info("claimed %s tokens for %s", format_tokens(amount), self._payout or account.address)
+    def _claim(self, state: RunState, account: LocalAccount, pay: PayProof) -> None:
+        if amount := self.view.run.claimable(pay):
+            self.view.relay(self.view.run.sign_claim(account, pay, self.payout))
+            self.history.set("next_claim", state.round + CLAIM_ROUNDS)
+            log.info("claimed %s tokens for %s", format_tokens(amount), self.payout or account.address)

@@ -83,7 +83,7 @@ def mine(setup: Setup, transport: Transport, stop: threading.Event, make_miner: 
 
     if view := persist(connect, stop):
         miner = make_miner(view, key, delegation, run_folder(setup.folder, run), setup.hardware, setup.hours, stop)
-        _work(miner, Clerk(view, miner.history, public, account, setup.payout))
+        _work(miner, Clerk(view, miner.history, setup.folder, delegation, account, setup.payout))
 
 
 def _work(miner: Miner, clerk: Clerk) -> None:

@@ -63,8 +63,8 @@ class Ticket(FromMiner):
     size: Positive
     lanes: Positive
     continues: bool = Field(description="The miner holds the state that the next job of its stint needs.")
-    skips: bool = Field(False, description="The miner won't commit in `round`, so nobody should wait for it.")
-    leaves: bool = Field(False, description="The miner wants no seat after all.")
+    skips: bool = Field(default=False, description="The miner won't commit in `round`, so nobody should wait for it.")
+    leaves: bool = Field(default=False, description="The miner wants no seat after all.")
     work: Count = 0
 
     @property
@@ -95,7 +95,7 @@ class Seat(Record):
     first_round: Count
     last_round: Count
     shard: Count = Field(description="The job's first place in the run's one stream of sequences.")
-    previous: Digest = Field(ZERO_HASH, description="The trace of the stint's job before this one.")
+    previous: Digest = Field(default=ZERO_HASH, description="The trace of the stint's job before this one.")
     bonded: bool
 
 

@@ -89,7 +89,9 @@ class Report(FromValidator):
     passes: tuple[Pass, ...] = ()
     doubts: tuple[Doubted, ...] = ()
     replays: tuple[Replayed, ...] = ()
-    confirmed: tuple[Evidence, ...] = Field((), description="Failures that this validator has recomputed itself.")
+    confirmed: tuple[Evidence, ...] = Field(
+        default=(), description="Failures that this validator has recomputed itself."
+    )
 
 
 class Merge(Record):

@@ -41,12 +41,18 @@ class Work(Record):
     rows: int = Field(ge=1, le=1 << 12, description="Sequences in a micro-batch.")
     steps: int = Field(ge=1, le=MAX_STEPS, description="Steps in a job. A spot check costs one of them.")
     stint_jobs: int = Field(ge=1, le=MAX_STINT_JOBS, description="Jobs through which a miner may carry its state.")
-    max_size: int = Field(64, ge=1, le=1 << 12, description="The most micro-batches that a miner may take in a step.")
-    max_miners: int = Field(1000, ge=1, le=MILLION, description="Seats in a round: what the validators can audit.")
-    starting_miners: int = Field(1, ge=1, le=MILLION, description="The first round waits for this many miners.")
-    held_out_rows: int = Field(64, ge=1, le=1 << 16, description="Held-out sequences that score each round's model.")
+    max_size: int = Field(
+        default=64, ge=1, le=1 << 12, description="The most micro-batches that a miner may take in a step."
+    )
+    max_miners: int = Field(
+        default=1000, ge=1, le=MILLION, description="Seats in a round: what the validators can audit."
+    )
+    starting_miners: int = Field(default=1, ge=1, le=MILLION, description="The first round waits for this many miners.")
+    held_out_rows: int = Field(
+        default=64, ge=1, le=1 << 16, description="Held-out sequences that score each round's model."
+    )
     opening_bits: float = Field(
-        1.0, gt=0, le=1024, description="Optimiser state opened by an average spot check, in bits a parameter."
+        default=1.0, gt=0, le=1024, description="Optimiser state opened by an average spot check, in bits a parameter."
     )
 
     def sequences(self, size: int) -> int:
@@ -59,16 +65,32 @@ class Work(Record):
 
 class Pay(Record):
     per_million_tokens: Decimal = Field(
-        Decimal(10), gt=0, le=10**12, decimal_places=9, description="Pay for a million verified training tokens."
+        default=Decimal(10),
+        gt=0,
+        le=10**12,
+        decimal_places=9,
+        description="Pay for a million verified training tokens.",
     )
     minimum_bond: Decimal = Field(
-        Decimal(100), gt=0, le=10**15, decimal_places=9, description="Bond for each unit of a merged job's size."
+        default=Decimal(100),
+        gt=0,
+        le=10**15,
+        decimal_places=9,
+        description="Bond for each unit of a merged job's size.",
     )
-    spot_fee_ppm: int = Field(50_000, ge=0, le=MILLION, description="An auditor's fee, in millionths of the job's pay.")
-    replay_fee_ppm: int = Field(500_000, ge=1, le=MILLION, description="The same for a replay, of the stint's pay.")
-    recheck_ppm: int = Field(50_000, ge=1, le=MILLION, description="Millionths of all passes that are checked again.")
-    newcomer_seats: int = Field(8, ge=0, le=MILLION, description="Seats for miners below the minimum bond.")
-    newcomer_work_bits: int = Field(20, ge=0, le=32, description="Proof of work for such a seat: 2^bits hashes.")
+    spot_fee_ppm: int = Field(
+        default=50_000, ge=0, le=MILLION, description="An auditor's fee, in millionths of the job's pay."
+    )
+    replay_fee_ppm: int = Field(
+        default=500_000, ge=1, le=MILLION, description="The same for a replay, of the stint's pay."
+    )
+    recheck_ppm: int = Field(
+        default=50_000, ge=1, le=MILLION, description="Millionths of all passes that are checked again."
+    )
+    newcomer_seats: int = Field(default=8, ge=0, le=MILLION, description="Seats for miners below the minimum bond.")
+    newcomer_work_bits: int = Field(
+        default=20, ge=0, le=32, description="Proof of work for such a seat: 2^bits hashes."
+    )
 
     @property
     def bond_per_size(self) -> int:
@@ -81,13 +103,17 @@ class Pay(Record):
 class Timing(Record):
     """Clocks only decide when a validator stops waiting. No verdict depends on one."""
 
-    job_seconds: float = Field(600, gt=0, description="Miners choose their size to finish in this time.")
-    grace_seconds: float = Field(120, gt=0, description="Wait for the rest after most of the bonded size commits.")
-    opening_seconds: float = Field(600, gt=0, description="Wait for an opening before its job is doubted.")
-    audit_seconds: float = Field(1200, gt=0, description="Wait for an auditor before its jobs go to the next.")
-    turn_seconds: float = Field(30, gt=0, description="Wait for a silent validator before the next takes its turn.")
-    idle_seconds: float = Field(300, gt=0, description="The length of a round that has no jobs.")
-    poll_seconds: float = Field(2, ge=0.02, description="Pause between two looks at the chain.")
+    job_seconds: float = Field(default=600, gt=0, description="Miners choose their size to finish in this time.")
+    grace_seconds: float = Field(
+        default=120, gt=0, description="Wait for the rest after most of the bonded size commits."
+    )
+    opening_seconds: float = Field(default=600, gt=0, description="Wait for an opening before its job is doubted.")
+    audit_seconds: float = Field(default=1200, gt=0, description="Wait for an auditor before its jobs go to the next.")
+    turn_seconds: float = Field(
+        default=30, gt=0, description="Wait for a silent validator before the next takes its turn."
+    )
+    idle_seconds: float = Field(default=300, gt=0, description="The length of a round that has no jobs.")
+    poll_seconds: float = Field(default=2, ge=0.02, description="Pause between two looks at the chain.")
 
     @model_validator(mode="after")
     def _auditors_outwait_openings(self) -> Self:

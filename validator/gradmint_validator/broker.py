@@ -34,7 +34,7 @@ def celery_app(broker: str | Path) -> Celery:
         folders = dict.fromkeys(("data_folder_in", "data_folder_out"), str(broker / "messages"))
         folders["control_folder"] = str(broker / "control")
         app.conf.broker_transport_options = folders | {"polling_interval": FOLDER_POLL_SECONDS}
-        app.conf.broker_url = "filesystem://"
+        app.conf.broker_url = "filesystem://localhost"
     elif broker.startswith(("redis://", "rediss://")):
         app.conf.broker_transport_options = {"socket_timeout": 10, "socket_connect_timeout": 2, "max_retries": 0}
         app.conf.broker_url = broker

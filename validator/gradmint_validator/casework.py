@@ -76,15 +76,17 @@ class Casework:
         for report in Proposal.load(context.view.fetch, summary.proposal).reports:
             if report.auditor == context.address:
                 continue
-            for passed in (*report.passes, *report.replays):
+            for passed in report.passes:
                 if happens(chance, secrets.token_bytes(32)):
-                    by_replay, kept = isinstance(passed, Replayed), context.store.put(report.encode())
-                    vouch = Vouch(auditor=report.auditor, round=report.round, report=kept, by_replay=by_replay)
-                    if not isinstance(passed, Replayed):
-                        job = self._sealed_jobs(report.round)[passed.miner]
-                        yield Evidence(commitments=(job,), opening=passed.opening, vouch=vouch)
-                    elif last := self._last_replayed(passed, report.round):
-                        yield Evidence(commitments=self.stint_through(last), vouch=vouch)
+                    job, vouch = self._sealed_jobs(report.round)[passed.miner], self._vouch(report, by_replay=False)
+                    yield Evidence(commitments=(job,), opening=passed.opening, vouch=vouch)
+            for replayed in report.replays:
+                if happens(chance, secrets.token_bytes(32)) and (last := self._last_replayed(replayed, report.round)):
+                    yield Evidence(commitments=self.stint_through(last), vouch=self._vouch(report, by_replay=True))
+
+    def _vouch(self, report: Report, by_replay: bool) -> Vouch:
+        kept = self._context.store.put(report.encode())
+        return Vouch(auditor=report.auditor, round=report.round, report=kept, by_replay=by_replay)
 
     def _last_replayed(self, passed: Replayed, before: int) -> Commitment | None:
         for round in range(passed.first_round, min(before + 1, passed.first_round + MAX_STINT_JOBS)):

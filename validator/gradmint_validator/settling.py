@@ -45,7 +45,7 @@ class Settler:
         book, updates = self._book, updates_of(tally.mergeable(self._sealed))
         inputs = MergeInputs(model=book.model, outer=book.outer, progress=book.progress, updates=updates)
         result = self._context.compute(MergeUpdates(inputs=inputs))
-        return result and result.merge
+        return result.merge if result else None
 
     def outcome(self, proposal: Proposal) -> Settled:
         name = proposal.hash()

@@ -52,7 +52,12 @@ class Worker:
     def consume(self, broker: str | Path, queue: str) -> None:
         """Takes one task at a time from the queue, for ever."""
         app = celery_app(broker)
-        app.task(name=TASK, shared=False)(lambda *arguments: self.handle(*arguments))
+        app.set_current()  # for this thread alone, so that two workers can share a process
+
+        @app.task(name=TASK, shared=False)
+        def work(name: str, token: str, request: str) -> None:
+            self.handle(name, token, request)
+
         queues = [queue_name(self._home.validator, queue)]
         quiet = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat"), True)
         app.WorkController(pool_cls="solo", concurrency=1, queues=queues, use_eventloop=False, **quiet).start()

@@ -19,7 +19,9 @@ def _made_up() -> Hash:
 class Lazy(Auditor):
     def check(self, miner: bytes, drawn_by: str, link: Hash, asked_at: float) -> Pass | Doubted | None:
         opening = self.desk.ask_to_open(self.board.sealed.jobs[miner], spot_draw(link, self.board.sealed.seal, miner))
-        return opening and Pass(miner=miner, drawn_by=drawn_by, link=link, opening=opening, proof=_made_up())
+        if opening is None:
+            return None
+        return Pass(miner=miner, drawn_by=drawn_by, link=link, opening=opening, proof=_made_up())
 
     def publish(self) -> None:
         self.casework.confirmed = []
