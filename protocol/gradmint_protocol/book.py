@@ -51,7 +51,7 @@ class Stint(Entry):
     last_round: Count
     bond: Amount
     jobs: Count = 0
-    commitment: Digest = Field(ZERO_HASH, description="That of its latest job.")
+    commitment: Digest = Field(default=ZERO_HASH, description="That of its latest job.")
     cause: Cause | None = None
     owes_fee: bool = False
     replay_round: Count = 0
@@ -63,36 +63,45 @@ class Stint(Entry):
     def key(self) -> tuple[bytes, int]:
         return self.miner, self.first_round
 
+    @property
+    def is_replayed(self) -> bool:
+        """Whether no replay of it is awaited."""
+        return all(validator in self.passed for validator in self.replayers)
+
     def awaits(self, validator: str) -> bool:
         return validator in self.replayers and validator not in self.passed
 
 
 class Fee(Record):
-    """An auditor's pay for one report. It vests after the window in which its passes can be checked again."""
+    """An auditor's pay for one report's spot checks, or for one replay. It vests once they can't be checked again."""
 
     round: Count
     auditor: Address
     amount: Amount
+    replayed_jobs: Count = 0
 
 
 class Book(Entry):
     version: Literal[1] = 1
     run: RunId
     spec: Digest
-    round: Count = Field(0, description="The open round.")
+    round: Count = Field(default=0, description="The open round.")
     progress: Count = 0
     model: Digest
     outer: Digest = ZERO_HASH
     block: Count
     committee: tuple[Member, ...] = ()
-    anchors: dict[Address, Anchor] = Field({})
+    anchors: dict[Address, Anchor] = Field(default={})
     next_sequence: Count = 0
     roster: tuple[Seat, ...] = ()
-    resting: dict[str, Count] = Field({}, description="The settlement at which each mining key may enrol again.")
-    stints: list[Stint] = Field([])
-    accounts: dict[Address, Account] = Field({})
-    fees: list[Fee] = Field([])
-    orders: list[Order] = Field([], description="Decided, and waiting for room in a settlement.")
+    resting: dict[str, Count] = Field(
+        default={}, description="The settlement at which each mining key may enrol again."
+    )
+    stints: list[Stint] = Field(default=[])
+    accounts: dict[Address, Account] = Field(default={})
+    fees: list[Fee] = Field(default=[])
+    credit: dict[Address, Amount] = Field(default={}, description="The replay fees that each validator may still earn.")
+    orders: list[Order] = Field(default=[], description="Decided, and waiting for room in a settlement.")
     pay_total: Amount = 0
     closed: bool = False
 

@@ -1,4 +1,4 @@
-"""How a settlement moves money: pay, replays, slashes, challenges and vesting. One method for each, in their order."""
+"""How a settlement moves money: pay, slashes, challenges and vesting. One method for each, in their order."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -6,19 +6,12 @@ from typing import Any
 
 from gradmint_protocol.book import Book, Cause, Fee, Stint
 from gradmint_protocol.chain import Challenge, Facts, Order, OrderKind
-from gradmint_protocol.draws import (
-    Anchor,
-    deal,
-    draws_replay,
-    earlier_link,
-    includes_honest,
-    replay_chance,
-    replay_rate,
-    stake_share,
-)
-from gradmint_protocol.enrolment import may_go_on, spare_funds, steady_bond
-from gradmint_protocol.hashing import Hash, derive
+from gradmint_protocol.draws import includes_honest
+from gradmint_protocol.enrolment import steady_bond
+from gradmint_protocol.fees import challenge_deposit, fee_limit, replay_fee, spot_fee
+from gradmint_protocol.hashing import Hash
 from gradmint_protocol.records import MILLION, NOBODY
+from gradmint_protocol.replays import Replays
 from gradmint_protocol.reports import Doubt, Evidence, Report
 from gradmint_protocol.spec import Spec
 from gradmint_protocol.tally import SealedRound, Tally
@@ -26,25 +19,14 @@ from gradmint_protocol.verdicts import Outcome, Verdict
 
 ABSENCE_REST_ROUNDS = 1
 FRAUD_REST_ROUNDS = 8
-# After this many rounds without a verdict every validator replays, so that a silent one can't keep pay from vesting.
-REPLAY_PATIENCE_ROUNDS = 16
-# A forced replay is done by validators with over a third of the stake, which with four takes two.
-DEPOSIT_REPLAYS = 2
-
-
-def replay_fee(spec: Spec, jobs: int, size: int) -> int:
-    return jobs * spec.job_pay(size) * spec.pay.replay_fee_ppm // MILLION
-
-
-def challenge_deposit(spec: Spec, stint: Stint) -> int:
-    return DEPOSIT_REPLAYS * replay_fee(spec, stint.last_round - stint.first_round + 1, stint.size)
 
 
 class Bookkeeper:
-    def __init__(self, spec: Spec, book: Book, facts: Facts) -> None:
-        self.spec, self.book, self.facts = spec, book, facts
+    def __init__(self, spec: Spec, book: Book, facts: Facts, reports: Sequence[Report]) -> None:
+        self.spec, self.book, self.facts, self.reports = spec, book, facts, reports
         self.stints = {stint.key: stint for stint in book.stints}
         self.verdicts: list[Verdict] = []
+        self.replays = Replays(spec, book, facts, reports, lambda stint, why: self._note(stint, Outcome.REPLAYING, why))
 
     def take_bondings(self) -> None:
         for bonding in self.facts.bondings:
@@ -55,7 +37,9 @@ class Bookkeeper:
 
     def record_jobs(self, sealed: SealedRound, tally: Tally, odd: Collection[bytes]) -> None:
         frauds = {evidence.stint for evidence in tally.proven if not evidence.vouch}
-        fees: Counter[str] = Counter()
+        limits = {member.address: fee_limit(self.spec, member.stake) for member in self.facts.committee}
+        # A fee, even of nothing, keeps a report open to a slash.
+        fees = Counter({report.auditor: 0 for report in self.reports if report.passes})
         for seat in self.book.roster:
             stint = self.stints[seat.miner, seat.first_round]
             if seat.miner not in sealed.jobs:
@@ -73,25 +57,11 @@ class Bookkeeper:
                 outcome = Outcome.FRAUD
             self._note(stint, outcome, doubt or "", tokens=self.spec.work.tokens(seat.size), pay=pay, auditor=auditor)
             if auditor != NOBODY:
-                fees[auditor] += pay * self.spec.pay.spot_fee_ppm // MILLION
+                fees[auditor] += min(spot_fee(self.spec, seat.size), limits[auditor])
             if outcome is Outcome.HELD:
                 stint.owes_fee = doubt is Doubt.NO_OPENING
-                self._force_replay(stint, Cause.HELD, f"held: {doubt}")
+                self.replays.force(stint, Cause.HELD, f"held: {doubt}")
         self.book.fees += [Fee(round=self.book.round, auditor=a, amount=amount) for a, amount in sorted(fees.items())]
-
-    def draw_replays(self, reports: Sequence[Report]) -> None:
-        """Each validator draws for the stints that have reached their last round since it was last heard."""
-        book = self.book
-        for report in reports:
-            if report.link:
-                share, heard = stake_share(self.facts.committee, {report.auditor}), book.anchors[report.auditor].round
-                for stint in book.stints:
-                    if stint.jobs and heard < stint.last_round <= book.round:
-                        link = earlier_link(report.link, book.round - stint.last_round)
-                        rate = replay_rate(self.spec.terms, self._pay(stint), stint.bond)
-                        if draws_replay(link, *stint.key, replay_chance(rate, share)):
-                            self._start_replay(stint, Cause.DRAWN, "drawn at random", [report.auditor])
-            book.anchors[report.auditor] = Anchor(round=book.round, value=report.anchor)
 
     def slash(self, proven: Sequence[Evidence]) -> None:
         for evidence in sorted(proven, key=lambda evidence: (evidence.opening is None, evidence.hash())):
@@ -140,42 +110,30 @@ class Bookkeeper:
         by_job = {(s.miner, s.first_round + job): s for s in self.book.stints for job in range(s.jobs)}
         for challenge in self.facts.challenges:
             stint = by_job.get((challenge.miner, challenge.round))
-            if stint and stint.cause is None and challenge.deposit >= challenge_deposit(self.spec, stint):
+            # A minority's draw is no bar, or a validator could shield a cheat by drawing its stint.
+            is_open = stint and not stint.challenge and not includes_honest(self.facts.committee, stint.replayers)
+            if stint and is_open and challenge.deposit >= challenge_deposit(self.spec, stint):
                 stint.challenge = challenge
-                self._force_replay(stint, Cause.CHALLENGED, "challenged")
+                self.replays.force(stint, Cause.CHALLENGED, "challenged")
             else:
                 self._close_challenge(challenge, kept=0)
-
-    def record_replays(self, reports: Sequence[Report]) -> None:
-        book = self.book
-        spare = spare_funds(self.spec, book, self.facts.funds, (s for s in book.stints if may_go_on(book, s)))
-        for report in reports:
-            for replayed in report.replays:
-                stint = self.stints.get((replayed.miner, replayed.first_round))
-                if stint and replayed.commitment == stint.commitment and stint.awaits(report.auditor):
-                    stint.passed += (report.auditor,)
-                    fee = max(0, min(spare, replay_fee(self.spec, stint.jobs, stint.size)))
-                    book.fees.append(Fee(round=book.round, auditor=report.auditor, amount=fee))
-                    spare -= fee
-        for stint in book.stints:
-            if not self._is_cleared(stint) and book.round >= stint.replay_round + REPLAY_PATIENCE_ROUNDS:
-                stint.replayers = tuple(sorted({*stint.replayers, *(m.address for m in self.facts.committee)}))
-            elif self._is_cleared(stint) and includes_honest(self.facts.committee, stint.passed):
-                stint.replayers = stint.passed
 
     def vest(self) -> None:
         book, window = self.book, self.spec.terms.window_rounds
         for stint in book.stints:
             if stint.jobs == 0:
                 del self.stints[stint.key]
-            elif book.round >= stint.last_round + window and self._is_cleared(stint):
+            elif book.round >= stint.last_round + window and stint.is_replayed:
                 self._pay_out(self.stints.pop(stint.key))
         book.stints = list(self.stints.values())
-        for fee in book.fees:
-            if book.round >= fee.round + window:
+        fees, book.fees = book.fees, []
+        for fee in fees:
+            # Checking a replay again, then proving it false, takes two more. A round with no jobs waits for them.
+            if book.round < fee.round + window + (2 * fee.replayed_jobs if book.roster else 0):
+                book.fees.append(fee)
+            elif fee.amount:
                 book.account(fee.auditor).released += fee.amount
                 book.pay_total += fee.amount
-        book.fees = [fee for fee in book.fees if book.round < fee.round + window]
 
     def _pay_out(self, stint: Stint) -> None:
         """All of a newcomer's pay goes to its bond; above the minimum, half does until replays reach the floor."""
@@ -193,31 +151,13 @@ class Bookkeeper:
 
     def release_bonds(self) -> None:
         working = {stint.wallet for stint in self.book.stints}
-        for wallet, account in sorted(self.book.accounts.items()):
-            if account.leaving and wallet not in working:
-                order = Order(kind=OrderKind.RELEASE_BOND, account=wallet, own=account.own, granted=account.granted)
-                self.book.orders.append(order)
-                account.released += account.retained
-                account.own = account.granted = account.retained = 0
-                account.leaving = False
-
-    def _is_cleared(self, stint: Stint) -> bool:
-        return set(stint.replayers) <= set(stint.passed) or includes_honest(self.facts.committee, stint.passed)
-
-    def _force_replay(self, stint: Stint, cause: Cause, reason: str) -> None:
-        """Ends the stint, and has enough validators replay it that one of them is honest."""
-        replayers: list[str] = []
-        for address in deal(self.facts.committee, derive("replayers", self.book.model, *stint.key)):
-            if not includes_honest(self.facts.committee, replayers):
-                replayers.append(address)
-        self._start_replay(stint, cause, reason, replayers)
-
-    def _start_replay(self, stint: Stint, cause: Cause, reason: str, replayers: Sequence[str]) -> None:
-        if stint.cause is None:
-            stint.replay_round = self.book.round
-            self._note(stint, Outcome.REPLAYING, reason)
-        stint.cause = cause
-        stint.replayers = tuple(sorted({*stint.replayers, *replayers}))
+        leaving = (wallet for wallet, account in self.book.accounts.items() if account.leaving)
+        for wallet in sorted(wallet for wallet in leaving if wallet not in working):
+            account = self.book.accounts.pop(wallet)
+            order = Order(kind=OrderKind.RELEASE_BOND, account=wallet, own=account.own, granted=account.granted)
+            self.book.orders.append(order)
+            if earned := account.released + account.retained:
+                self.book.account(wallet).released = earned
 
     def _close_challenge(self, challenge: Challenge, kept: int) -> None:
         number = Hash(challenge.number.to_bytes(32))

@@ -13,6 +13,8 @@ from gradmint_protocol.hashing import Hash, derive, digest
 from gradmint_protocol.records import MILLION, Count, Digest, Record
 
 CHAIN_ROUNDS = 4096
+# From this rate up, validators' own draws would cost over two replays a stint. Dealing out a certain one costs less.
+CERTAIN_FROM = Fraction(2, 5)
 
 
 class Anchor(Record):
@@ -57,12 +59,14 @@ def includes_honest(committee: Sequence[Member], addresses: Collection[str]) -> 
 def deal(members: Iterable[Member], randomness: bytes) -> list[str]:
     """The members in a random order, each as likely to come next as its stake is large."""
     left, order = list(members), []
+    stake = sum(member.stake for member in left)
     while len(left) > 1:
-        point = int.from_bytes(derive("deal", randomness, len(left))) % sum(member.stake for member in left)
+        point = int.from_bytes(derive("deal", randomness, len(left))) % stake
         for index, member in enumerate(left):
             point -= member.stake
             if point < 0:
                 order.append(left.pop(index).address)
+                stake -= member.stake
                 break
     return order + [member.address for member in left]
 
@@ -94,7 +98,8 @@ def full_bond(terms: Terms, pay: int) -> int:
 def replay_rate(terms: Terms, pay: int, bond: int) -> Fraction:
     """The least chance that an honest validator replays a stint."""
     by_bond = Fraction(terms.replay_factor * pay, bond) if bond else Fraction(1)
-    return min(Fraction(1), max(by_bond, Fraction(terms.replay_floor_ppm, MILLION)))
+    rate = max(by_bond, Fraction(terms.replay_floor_ppm, MILLION))
+    return rate if rate < CERTAIN_FROM else Fraction(1)
 
 
 def replay_chance(rate: Fraction, share: Fraction) -> Fraction:

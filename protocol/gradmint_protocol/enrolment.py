@@ -44,15 +44,19 @@ def spare_funds(spec: Spec, book: Book, funds: int, running: Iterable[Stint]) ->
     return funds - book.pay_total - sum(fee.amount for fee in book.fees) - done - to_come
 
 
+def _is_leaving(book: Book, wallet: str) -> bool:
+    return wallet in book.accounts and book.accounts[wallet].leaving
+
+
 def may_go_on(book: Book, stint: Stint) -> bool:
     is_current = stint.first_round + stint.jobs == book.round + 1 <= stint.last_round
-    return is_current and stint.cause is None and not book.account(stint.wallet).leaving
+    return is_current and stint.cause is None and not _is_leaving(book, stint.wallet)
 
 
 def enrol(spec: Spec, book: Book, tickets: Iterable[Ticket], jobs: Mapping[bytes, Commitment], funds: int) -> None:
     """Writes the next roster into the book: stints that go on, then new ones by bond, within seats and funds."""
     book.resting = {miner: until for miner, until in book.resting.items() if until > book.round}
-    paused = {stint.miner for stint in book.stints if stint.owes_fee and not stint.passed}
+    paused = {stint.miner for stint in book.stints if stint.owes_fee and not stint.is_replayed}
     asking = {t.miner: t for t in tickets if not (t.leaves or t.miner in paused or t.miner.hex() in book.resting)}
     if book.progress >= spec.work.rounds:
         asking = {}
@@ -76,12 +80,20 @@ def _new_stints(
     spec: Spec, book: Book, tickets: list[Ticket], seats: list[Seat], spare: int
 ) -> list[tuple[Stint, Seat]]:
     rigs = Counter(seat.wallet for seat in seats) + Counter(ticket.delegation.wallet for ticket in tickets)
+    unit = spec.pay.bond_per_size
     reserved: Counter[str] = Counter()
+    seated: Counter[str] = Counter()  # the size that each wallet's bond backs already
     for stint in book.stints:
         reserved[stint.wallet] += stint.bond
+    for seat in seats:
+        seated[seat.wallet] += seat.size
 
     def bond_of(wallet: str) -> int:
         return book.accounts[wallet].bond if wallet in book.accounts else 0
+
+    def share_of(wallet: str) -> int:
+        """A wallet's bond is split evenly, between no more machines than it can keep above the minimum."""
+        return bond_of(wallet) // min(rigs[wallet], bond_of(wallet) // unit or rigs[wallet])
 
     def priority(ticket: Ticket) -> tuple[int, bytes]:
         wallet = ticket.delegation.wallet
@@ -93,26 +105,32 @@ def _new_stints(
         wallet = ticket.delegation.wallet
         if len(seats) + len(admitted) >= spec.work.max_miners:
             break
-        if wallet in book.accounts and book.accounts[wallet].leaving:
+        if _is_leaving(book, wallet):
             continue
-        share, free = bond_of(wallet) // rigs[wallet], max(0, bond_of(wallet) - reserved[wallet])
-        size = min(ticket.size, spec.work.max_size, share // spec.pay.bond_per_size) if free else 0
+        longest = min(spec.work.stint_jobs, ticket.delegation.last_round - book.round)
+        overlap, free = overlapping_stints(spec, longest), bond_of(wallet) - reserved[wallet]
+        # Size follows what is really at stake, or a wallet with nothing left to reserve could poison for free.
+        share = min(share_of(wallet), free * overlap)
+        size = min(ticket.size, spec.work.max_size, share // unit, bond_of(wallet) // unit - seated[wallet])
         bonded = size > 0
-        if not bonded and (newcomers >= spec.pay.newcomer_seats or not has_work(ticket, spec.pay.newcomer_work_bits)):
-            continue
-        size = max(size, 1)
+        if not bonded:
+            if newcomers >= spec.pay.newcomer_seats or not has_work(ticket, spec.pay.newcomer_work_bits):
+                continue
+            # Newcomers' stints leave half of a growing bond free, and all of a full one, for the next bonded stint.
+            size, longest, overlap = 1, 1, 2 * overlapping_stints(spec, 1)
+            share = share if bond_of(wallet) < unit else 0
         lanes = ticket.lanes if ticket.lanes <= size else 1
         size -= size % lanes
-        longest = min(spec.work.stint_jobs if bonded else 1, ticket.delegation.last_round - book.round)
         jobs = min(longest, spec.work.rounds - book.progress, spare // job_cost(spec, size))
         if jobs < 1:
             continue
-        bond = min(free, share // overlapping_stints(spec, longest), full_bond(spec.terms, jobs * spec.job_pay(size)))
+        bond = min(free, share // overlap, full_bond(spec.terms, jobs * spec.job_pay(size)))
         span = {"miner": ticket.miner, "wallet": wallet, "size": size}
         span |= {"first_round": book.round + 1, "last_round": book.round + jobs}
         seat = Seat.model_validate(span | {"lanes": lanes, "shard": 0, "bonded": bonded})
         admitted.append((Stint.model_validate(span | {"bond": bond}), seat))
         spare -= jobs * job_cost(spec, size)
         reserved[wallet] += bond
+        seated[wallet] += size * bonded
         newcomers += not bonded
     return admitted

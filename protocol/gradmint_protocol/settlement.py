@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gradmint_protocol.book import Book, Summary
 from gradmint_protocol.bookkeeper import Bookkeeper
-from gradmint_protocol.chain import MAX_ORDERS, Settlement
+from gradmint_protocol.chain import MAX_ORDERS, Order, OrderKind, Settlement
 from gradmint_protocol.draws import is_quorum
 from gradmint_protocol.enrolment import check_ticket, enrol
 from gradmint_protocol.errors import CheckFailed
@@ -26,6 +26,8 @@ class Settled:
 
 def check_proposal(sealed: SealedRound, proposal: Proposal) -> Tally:
     """All that can be checked without the chain, a clock or any training."""
+    if sealed.flaw:
+        raise CheckFailed(sealed.flaw)
     committee = proposal.facts.committee
     auditors = [report.auditor for report in proposal.reports]
     if auditors != sorted(set(auditors)) or not is_quorum(committee, auditors):
@@ -42,25 +44,40 @@ def check_proposal(sealed: SealedRound, proposal: Proposal) -> Tally:
     return tally
 
 
+def _binds(order: Order) -> bool:
+    """Once a run has closed, bonds and deposits come out with no order. Only slashes and fees need one."""
+    return order.kind is not OrderKind.RELEASE_BOND and (order.kind is not OrderKind.CLOSE_CHALLENGE or order.own > 0)
+
+
+def _take_orders(book: Book) -> list[Order]:
+    """Anyone can cause empty orders for the price of gas, so they go last and can't keep a run open."""
+    queue = sorted(book.orders, key=lambda order: 0 if _binds(order) else 1 if order.own or order.granted else 2)
+    book.orders = queue[MAX_ORDERS:]
+    return queue[:MAX_ORDERS]
+
+
 def settle(spec: Spec, sealed: SealedRound, proposal: Proposal, previous: Hash) -> Settled:
     tally, facts, merge = check_proposal(sealed, proposal), proposal.facts, proposal.merge
     book = Book.decode(sealed.book.encode())
-    keeper = Bookkeeper(spec, book, facts)
+    keeper = Bookkeeper(spec, book, facts, proposal.reports)
 
     keeper.take_bondings()
     keeper.record_jobs(sealed, tally, odd=set(merge.odd))
-    keeper.draw_replays(proposal.reports)
+    keeper.replays.draw()
     keeper.slash(tally.proven)
+    keeper.replays.hold(tally.suspected)
     keeper.take_challenges()
-    keeper.record_replays(proposal.reports)
+    keeper.replays.record()
     keeper.vest()
     keeper.release_bonds()
 
     book.model, book.outer = merge.model, merge.outer
     book.progress += merge.download != ZERO_HASH
     enrol(spec, book, proposal.tickets, sealed.jobs, facts.funds)
-    orders, book.orders = book.orders[:MAX_ORDERS], book.orders[MAX_ORDERS:]
-    book.closed = book.progress >= spec.work.rounds and not book.has_open_work()
+    orders = _take_orders(book)
+    book.closed = book.progress >= spec.work.rounds and not (book.stints or book.fees or any(map(_binds, book.orders)))
+    if book.closed:
+        book.orders = []
     book.round, book.block, book.committee = book.round + 1, facts.block, facts.committee
 
     verdicts = Verdicts(verdicts=tuple(keeper.verdicts))
