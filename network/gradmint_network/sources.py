@@ -9,6 +9,10 @@ from gradmint_protocol.errors import GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
 
 
+class Damaged(Unreachable):
+    """The blob was found, but only with other bytes than its hash names."""
+
+
 class Sources:
     """A local store, then servers. What a server gives is checked, kept in the store, and makes it first next time."""
 
@@ -43,5 +47,7 @@ class Sources:
                 if self._store:
                     self._store.put(data)
                 return data
+        if damaged := [fault for fault in faults if "sent a damaged blob" in fault]:
+            raise Damaged(f"no validator supplies a true copy of blob {address.hex()}: {damaged[0]}")
         cause = faults[0] if faults else "try again later, or add a --mirror that has it"
         raise Unreachable(f"no validator supplies blob {address.hex()}: {cause}")

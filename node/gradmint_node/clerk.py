@@ -31,7 +31,8 @@ def describe(verdict: Verdict) -> str:
         )
     if verdict.outcome is Outcome.REPLAYING:
         return f"{stint} is being replayed{reason}"
-    return f"job {verdict.outcome}{reason}: {pay} tokens"
+    owed = f": {pay} tokens" if verdict.pay and verdict.outcome is not Outcome.FRAUD else ""
+    return f"job {verdict.outcome}{reason}{owed}"
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.records import Fetch
 from gradmint_protocol.reports import Evidence
 from gradmint_training.evidence import judge
+from gradmint_training.replay import OnStep
 from gradmint_training.task import Workshop
 
 ACCUSATION = "evidence-1.json"
@@ -17,8 +20,8 @@ ACCUSATION_LIMIT_BYTES = 1 << 20
 MAX_MEMBERS = 1 << 20
 
 
-def judge_and_list(workshop: Workshop, evidence: Evidence) -> tuple[str | None, list[Hash]]:
-    """The judgement, and the blobs that it took."""
+def judge_and_list(workshop: Workshop, evidence: Evidence, on_step: OnStep = None) -> tuple[str | None, list[Hash]]:
+    """The judgement on commitments that are known to be sealed, and the blobs that it took."""
     used = {workshop.spec.hash(): None}
 
     def fetch(address: Hash, limit_bytes: int) -> bytes:
@@ -26,7 +29,8 @@ def judge_and_list(workshop: Workshop, evidence: Evidence) -> tuple[str | None, 
         used[address] = None
         return data
 
-    return judge(Workshop(workshop.spec, fetch, workshop.engine), evidence), list(used)
+    fraud = judge(Workshop(workshop.spec, fetch, workshop.engine), evidence, sealed=True, on_step=on_step)
+    return fraud, list(used)
 
 
 def stream_evidence(evidence: Evidence, blobs: Iterable[bytes]) -> Iterator[bytes]:
@@ -41,25 +45,33 @@ def stream_evidence(evidence: Evidence, blobs: Iterable[bytes]) -> Iterator[byte
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
+def _index(file: BinaryIO, path: Path) -> dict[str, tuple[int, int]]:
+    """Where each regular member starts, and its size."""
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            members = islice(archive, MAX_MEMBERS)
+            return {each.name: (each.offset_data, each.size) for each in members if each.type == tarfile.REGTYPE}
+    # tarfile lets a hostile header's size, or a long chain of headers, through as any of these.
+    except (tarfile.TarError, ValueError, OverflowError, OSError, MemoryError, RecursionError):
+        raise BadInput(f"{path} is not an evidence file, or is cut short; download it again") from None
+
+
 @contextmanager
 def open_evidence(path: Path) -> Iterator[tuple[Evidence, Fetch]]:
     """Nothing is unpacked to disk."""
-    try:
-        with tarfile.open(path, "r:") as archive:
-            members = {member.name: member for member, _ in zip(archive, range(MAX_MEMBERS), strict=False)}
+    with path.open("rb") as file:
+        members = _index(file, path)
 
-            def read(name: str, limit_bytes: int) -> bytes:
-                member = members.get(name)
-                file = archive.extractfile(member) if member and member.isreg() and member.size <= limit_bytes else None
-                if file is None:
-                    raise BadInput(f"{path} lacks {name}, so it is not a whole evidence file")
-                return file.read()
+        def read(name: str, limit_bytes: int) -> bytes:
+            start, size = members.get(name, (0, -1))
+            if not 0 <= size <= limit_bytes:
+                raise BadInput(f"{path} lacks {name}, so it is not a whole evidence file")
+            file.seek(start)
+            return file.read(size)
 
-            def fetch(address: Hash, limit_bytes: int) -> bytes:
-                if digest(data := read(f"blobs/{address.hex()}", limit_bytes)) != address:
-                    raise BadInput(f"blob {address.hex()} in {path} has been changed, so the file proves nothing")
-                return data
+        def fetch(address: Hash, limit_bytes: int) -> bytes:
+            if digest(data := read(f"blobs/{address.hex()}", limit_bytes)) != address:
+                raise BadInput(f"blob {address.hex()} in {path} has been changed, so the file proves nothing")
+            return data
 
-            yield Evidence.decode(read(ACCUSATION, ACCUSATION_LIMIT_BYTES)), fetch
-    except tarfile.TarError:
-        raise BadInput(f"{path} is not an evidence file, or is cut short; download it again") from None
+        yield Evidence.decode(read(ACCUSATION, ACCUSATION_LIMIT_BYTES)), fetch

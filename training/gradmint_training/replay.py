@@ -1,6 +1,6 @@
 """Recomputes a stint from public data alone, stopping at the first wrong hash."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from gradmint_protocol.errors import BadInput
@@ -10,6 +10,8 @@ from gradmint_training.job import Carried, Finished, train
 from gradmint_training.spot_check import Finding, audit_proof
 from gradmint_training.task import Task, Workshop
 from gradmint_training.trace import Step, Trace
+
+OnStep = Callable[[], None] | None  # called after each step that holds, to show progress
 
 
 class Mismatch(Exception):
@@ -27,16 +29,18 @@ def _check_chain(commitments: Sequence[Commitment]) -> None:
         previous = commitment.trace
 
 
-def _compare(claimed: Trace, step: int, recomputed: Step) -> None:
+def _compare(claimed: Trace, on_step: OnStep, step: int, recomputed: Step) -> None:
     if step >= len(claimed.steps):
         raise Mismatch(f"the job did not diverge at step {step}")
     for name, ours, theirs in zip(Step._fields, recomputed, claimed.steps[step], strict=True):
         if ours != theirs:
             raise Mismatch(f"step {step} differs in its {name}")
+    if on_step:
+        on_step()
 
 
 def replayed_jobs(
-    workshop: Workshop, commitments: Sequence[Commitment], keep: Collection[int] = ()
+    workshop: Workshop, commitments: Sequence[Commitment], keep: Collection[int] = (), on_step: OnStep = None
 ) -> Iterator[Finished]:
     """Each job that holds, or Mismatch for the first that doesn't."""
     _check_chain(commitments)
@@ -44,7 +48,7 @@ def replayed_jobs(
     for commitment in commitments:
         if (claimed := workshop.trace(commitment.trace)) is None:
             raise Mismatch("the trace is malformed")
-        finished = train(Task(workshop, commitment.job), carried, keep=keep, watch=partial(_compare, claimed))
+        finished = train(Task(workshop, commitment.job), carried, keep=keep, watch=partial(_compare, claimed, on_step))
         if digest(finished.trace.encode()) != commitment.trace:
             raise Mismatch("the job's first state, last step or error differs")
         if (digest(finished.update) if finished.update else ZERO_HASH) != commitment.update:
@@ -53,10 +57,10 @@ def replayed_jobs(
         carried = finished.after
 
 
-def replay(workshop: Workshop, commitments: Sequence[Commitment], auditor: str) -> Finding:
+def replay(workshop: Workshop, commitments: Sequence[Commitment], auditor: str, on_step: OnStep = None) -> Finding:
     done, proof = 0, ZERO_HASH
     try:
-        for finished in replayed_jobs(workshop, commitments):
+        for finished in replayed_jobs(workshop, commitments, on_step=on_step):
             done += 1
             if done == len(commitments):
                 state = finished.after.state if finished.after else finished.state_before(len(finished.trace.steps))

@@ -12,7 +12,7 @@ from gradmint_engine.engine import Engine
 from gradmint_engine.lanes import Lanes
 from gradmint_engine.weights import initial_weights
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.hashing import Hash, derive
+from gradmint_protocol.hashing import ZERO_HASH, Hash, derive
 from gradmint_protocol.messages import Job
 from gradmint_protocol.records import Fetch
 from gradmint_protocol.shards import check_corpus_size, sequence_starts
@@ -69,20 +69,22 @@ class Workshop:
     def weights(self, model: Hash) -> list[Tensor]:
         """On the CPU, and not to be changed."""
         if self.held is None or self.held[0] != model:
-            self.held = None  # frees the old model first
-            self.held = model, self._load(model)
+            is_drawn = model == self.spec.first_model and not self.spec.imported
+            snapshot = None if is_drawn else self.fetch(model, snapshot_bytes(self.config))
+            self.held = None  # frees the old model, but not before the new one is sure to come
+            self.held = model, self._drawn_weights() if snapshot is None else decode_snapshot(self.config, snapshot)
         return self.held[1]
 
-    def _load(self, model: Hash) -> list[Tensor]:
-        if model != self.spec.first_model or self.spec.imported:
-            return decode_snapshot(self.config, self.fetch(model, snapshot_bytes(self.config)))
+    def _drawn_weights(self) -> list[Tensor]:
         weights = initial_weights(self.config, self.spec.seed)
-        if model_hash(weights) != model:
+        if model_hash(weights) != self.spec.first_model:
             raise BadInput("the run's first model is not the one that its seed gives")
         return weights
 
     def trace(self, address: Hash) -> Trace | None:
         """None if the miner's bytes are no trace. A failure to fetch them is raised, since it proves nothing."""
+        if address == ZERO_HASH:  # nobody is asked to store it, so waiting for it would put the verdict off for ever
+            return None
         return Trace.decode(self.fetch(address, trace_limit(self.spec.work.steps)))
 
     def held_out_loss(self, weights: list[Tensor]) -> float:

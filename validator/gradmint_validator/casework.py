@@ -128,7 +128,12 @@ class Casework:
                     Replayed(miner=last.miner, first_round=first_round, commitment=last.hash(), proof=result.proof)
                 )
         for judge, source in list(self._open.items()):
-            self._judge(judge, source, round)
+            if self._distrusted.get(source, 0) > round:
+                del self._open[judge]
+                self._seen.discard(judge.evidence)  # an honest validator may bring the same
+                self._context.dispatcher.forget(judge)
+            else:
+                self._judge(judge, source, round)
 
     def _judge(self, judge: Judge, source: str, round: int) -> None:
         """Even this validator's own finding is computed a second time before it accuses anyone."""

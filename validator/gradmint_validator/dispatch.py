@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from celery import Celery
-from kombu.exceptions import OperationalError
-
+from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.records import Count, Digest, Record
-from gradmint_validator.broker import TASK, queue_name
+from gradmint_validator.broker import Broker
 from gradmint_validator.tasks import Request, Result, Work, queue_of
 
 log = logging.getLogger(__name__)
@@ -51,8 +49,8 @@ class _Entry:
 
 
 class Dispatcher:
-    def __init__(self, app: Celery, validator: str) -> None:
-        self._app, self._validator = app, validator
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
         self._entries: dict[str, _Entry] = {}
         self._queue_heard: dict[str, float] = {}
         self._uploads: dict[Hash, int] = {}
@@ -73,10 +71,9 @@ class Dispatcher:
                 return None
             entry.token, entry.heard, entry.started, entry.result = secrets.token_hex(16), now, False, None
         try:
-            arguments = [work.name, entry.token, request().encode().decode()]
-            self._app.send_task(TASK, arguments, queue=queue_name(self._validator, entry.queue))
-        except (OperationalError, OSError) as error:
-            log.warning("can't reach the broker: %s; trying again", error)
+            self._broker.send(entry.queue, work.name, entry.token, request().encode().decode())
+        except Unreachable as error:
+            log.warning("%s; trying again", error)
             entry.token, self._broker_down_until = "", time.monotonic() + RETRY_SECONDS
         return None
 

@@ -18,7 +18,7 @@ from gradmint_protocol.errors import BadInput, GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.invite import Invite
 from gradmint_validator.archive import Archive
-from gradmint_validator.broker import celery_app, empty_folder_queue
+from gradmint_validator.broker import Broker
 from gradmint_validator.context import Context
 from gradmint_validator.dispatch import Dispatcher
 from gradmint_validator.evidence_store import EvidenceStore
@@ -64,8 +64,8 @@ class Service:
         self.account = service_wallet(setup.folder)
         self.store = BlobStore(setup.blobs or setup.folder / "blobs")
         self.proven = EvidenceStore(setup.folder / "evidence")
-        self._broker = setup.broker or empty_folder_queue(setup.folder / "queue")
-        self.dispatcher = Dispatcher(celery_app(self._broker), address_of(self.account))
+        self._broker = Broker(setup.broker or setup.folder / "queue", address_of(self.account))
+        self.dispatcher = Dispatcher(self._broker)
         self.duties: dict[int, Duty] = {}
         self._threads: list[threading.Thread] = []
         self._faults: dict[str, tuple[float, str]] = {}
@@ -75,7 +75,7 @@ class Service:
     def run(self) -> None:
         """Until stopped. A thread that dies of a bug takes the process with it, for its supervisor to restart."""
         if self._setup.device:
-            home = Home(address_of(self.account), self.dispatcher.hear, self.store)
+            home = Home(self.dispatcher.hear, self.store)
             for queue in (LIVE, BEHIND):
                 worker = Worker(home, self._transport, self._setup.device, self.folder / "partial")
                 self._start(f"{queue} worker", partial(worker.consume, self._broker, queue))

@@ -17,7 +17,7 @@ from gradmint_protocol.errors import GradmintError
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Spec
 from gradmint_training.task import Workshop, proven_engine
-from gradmint_validator.broker import TASK, celery_app, queue_name
+from gradmint_validator.broker import TASK, Broker
 from gradmint_validator.dispatch import HEARTBEAT_SECONDS, Wanted, Word
 from gradmint_validator.tasks import Request, Result
 
@@ -29,17 +29,16 @@ WORKER_PATH = "/v1/worker"
 class Home:
     """How a worker reaches its validator. With no `url` they are one process, and share `store`."""
 
-    validator: str
     tell: Callable[[Word], Wanted]
     store: BlobStore
     url: str | None = None
 
     @classmethod
-    def remote(cls, transport: Transport, url: str, validator: str, cache: BlobStore) -> "Home":
+    def remote(cls, transport: Transport, url: str, cache: BlobStore) -> "Home":
         def tell(word: Word) -> Wanted:
             return Wanted.decode(transport.post(url + WORKER_PATH, word.encode(), 1024))
 
-        return cls(validator, tell, cache, url)
+        return cls(tell, cache, url)
 
 
 class Worker:
@@ -49,16 +48,16 @@ class Worker:
         self._fetch = Sources(transport, lambda: self._urls, home.store, scratch).fetch
         self._workshop: Workshop | None = None
 
-    def consume(self, broker: str | Path, queue: str) -> None:
+    def consume(self, broker: Broker, queue: str) -> None:
         """Takes one task at a time from the queue, for ever."""
-        app = celery_app(broker)
+        app = broker.app()
         app.set_current()  # for this thread alone, so that two workers can share a process
 
         @app.task(name=TASK, shared=False)
         def work(name: str, token: str, request: str) -> None:
             self.handle(name, token, request)
 
-        queues = [queue_name(self._home.validator, queue)]
+        queues = [broker.queue_name(queue)]
         quiet = dict.fromkeys(("without_gossip", "without_mingle", "without_heartbeat"), True)
         app.WorkController(pool_cls="solo", concurrency=1, queues=queues, use_eventloop=False, **quiet).start()
 

@@ -194,20 +194,20 @@ def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: i
     """Compute audits and merges for a validator, on any machine that reaches it and its Redis."""
     from gradmint_network.blobs import BlobCache
     from gradmint_node.daemon import persist
-    from gradmint_validator.broker import celery_app
+    from gradmint_validator.broker import Broker, check_redis_url
     from gradmint_validator.tasks import BEHIND, LIVE
     from gradmint_validator.worker import Home, Worker
 
-    celery_app(broker)
+    check_redis_url(broker)
     start_logging()
     stop = stop_on_signals()
     with route.open(str(folder), [url]) as transport:
         if validator := persist(lambda: _status(transport, url), stop):
-            home = Home.remote(transport, url.rstrip("/"), validator.address, BlobCache(folder / "cache", cache))
-            workers = {name: Worker(home, transport, device, folder / "partial") for name in queue or (LIVE, BEHIND)}
-            threads = [
-                threading.Thread(target=w.consume, args=(broker, name), daemon=True) for name, w in workers.items()
-            ]
+            home = Home.remote(transport, url.rstrip("/"), BlobCache(folder / "cache", cache))
+            queues, threads = Broker(broker, validator.address), []
+            for name in queue or (LIVE, BEHIND):
+                consume = Worker(home, transport, device, folder / "partial").consume
+                threads.append(threading.Thread(target=consume, args=(queues, name), daemon=True))
             for thread in threads:
                 thread.start()
             say(f"Working for validator {checksummed(validator.address)}")

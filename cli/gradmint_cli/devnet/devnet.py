@@ -12,7 +12,7 @@ import psutil
 from gradmint_cli.devnet.layout import Layout, Options, Plan
 from gradmint_cli.devnet.processes import HONEST, Processes
 from gradmint_cli.output import report, say
-from gradmint_network.files import lock_folder, make_folder, write_atomically
+from gradmint_network.files import write_atomically
 from gradmint_network.rpc import rpc_post
 from gradmint_network.transport import Transport
 from gradmint_protocol.errors import BadInput, Unreachable
@@ -53,7 +53,7 @@ class Devnet:
     def ask_chain(self, url: str) -> bytes:
         return rpc_post(self.transport, [url])(b'{"jsonrpc":"2.0","id":1,"method":"eth_chainId","params":[]}')
 
-    def open(self, options: Options) -> Plan:
+    def open(self, options: Options, device: str) -> Plan:
         if options.rpc:
             self.ask_chain(options.rpc)
         if plan := self.layout.read_plan():
@@ -63,8 +63,11 @@ class Devnet:
             return plan
         from gradmint_cli.devnet.plan_run import plan_run
 
-        self.layout.begin_setup()
-        launch = plan_run(self.layout, options)
+        with self.layout.planning():
+            launch = plan_run(self.layout, options)
+            from gradmint_training.task import make_engine
+
+            make_engine(launch.spec, device, compile="never")  # refuses a device that isn't there
         tokens = launch.corpus.manifest.training_tokens
         say(
             f"Setting up in {self.layout.folder}: {options.model}, {launch.spec.work.rounds} rounds, {tokens:,} tokens of text"
@@ -163,11 +166,10 @@ def run_devnet(layout: Layout, options: Options, device: str, keep: bool, as_jso
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)
-    make_folder(layout.folder)
-    with lock_folder(layout.folder), Processes(layout.folder) as processes, Transport(allow_private=True) as transport:
+    with layout.claimed(), Processes(layout.folder) as processes, Transport(allow_private=True) as transport:
         (layout.folder / "devnet.json").unlink(missing_ok=True)
         devnet = Devnet(layout, processes, transport)
-        plan = devnet.open(options)
+        plan = devnet.open(options, device)
         devnet.start_roles(plan, options.broker, device)
 
         from gradmint_cli.devnet.scoreboard import Scoreboard

@@ -1,10 +1,13 @@
 """What a devnet keeps in its folder."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from gradmint_network.files import lock_folder, make_folder
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.records import Address, Record
@@ -71,11 +74,32 @@ class Layout:
         except OSError:
             return None
 
-    def begin_setup(self) -> None:
-        """Clears what an interrupted set-up left, and nothing else."""
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Locks the folder. If it is made here and the options prove bad, it is taken away again."""
+        is_new = not self.folder.exists()
+        make_folder(self.folder)
+        with lock_folder(self.folder):
+            try:
+                yield
+            finally:
+                if is_new and not any((self.folder / name).exists() for name in PARTS):
+                    shutil.rmtree(self.folder)
+
+    @contextmanager
+    def planning(self) -> Iterator[None]:
+        """Clears what an interrupted set-up left, and nothing else; and the same again if planning fails."""
         taken = [name for name in PARTS if (self.folder / name).exists()]
         if taken and not (self.folder / UNFINISHED).exists():
             raise BadInput(f"{self.folder} already holds '{taken[0]}' but no network; give another --dir")
+        self._clear()
         (self.folder / UNFINISHED).touch()
-        for name in taken:
-            shutil.rmtree(self.folder / name)
+        with ExitStack() as on_failure:
+            on_failure.callback(self._clear)
+            yield
+            on_failure.pop_all()
+
+    def _clear(self) -> None:
+        for name in PARTS:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / UNFINISHED).unlink(missing_ok=True)

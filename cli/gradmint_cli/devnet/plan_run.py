@@ -57,9 +57,9 @@ def _parse_changes(changes: tuple[str, ...]) -> dict[str, Any]:
         raise BadInput(f"--set takes lines of TOML, such as work.steps=20: {error}") from None
 
 
-def _timing(settings: Settings, parameters: int, processes: int) -> Timing:
+def _timing(settings: Settings, parameters: int, miners: int, validators: int) -> Timing:
     step_tokens = settings.work.max_size * settings.work.rows * settings.work.sequence_length + MUON_TOKENS
-    crowding = max(1, processes / (os.cpu_count() or 1))
+    crowding = max(1, (miners + validators) / (os.cpu_count() or 1))
     job = 10 + 6 * parameters * step_tokens * settings.work.steps * crowding / SLOW_CORE_OPERATIONS
     return Timing(
         job_seconds=job,
@@ -68,7 +68,7 @@ def _timing(settings: Settings, parameters: int, processes: int) -> Timing:
         audit_seconds=2 * job,
         turn_seconds=job / 4,
         idle_seconds=0.1,
-        poll_seconds=0.1,
+        poll_seconds=max(0.1, 0.03 * crowding * validators**0.5),  # or looking would crowd out the work
     )
 
 
@@ -91,7 +91,7 @@ def plan_run(layout: Layout, options: Options) -> "Launch":
     elif shape_changes:
         raise BadInput("--set can't change a checkpoint's shape")
     launch = plan_launch(settings, model, corpus)
-    timing = _timing(settings, sum(weight.numel() for weight in launch.weights), miners + options.validators)
+    timing = _timing(settings, sum(weight.numel() for weight in launch.weights), miners, options.validators)
     # One job's pay makes a bond, so that a newcomer's first pay fills it.
     one_job = Decimal(settings.pay.for_tokens(settings.work.tokens(1))) / TOKEN
     spec = launch.spec.changed({"timing": timing.model_dump(), "pay": {"minimum_bond": one_job}}, "the devnet")
