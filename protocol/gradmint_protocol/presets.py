@@ -33,8 +33,8 @@ PRESETS = {
         "bytes",
         Settings(
             name="nano",
-            work=Work(rounds=24, sequence_length=64, rows=16, steps=12, stint_jobs=8, max_size=1, held_out_rows=128),
-            recipe=Recipe(muon_rate=0.015, adam_rate=0.008),
+            work=Work(rounds=24, sequence_length=64, rows=16, steps=12, stint_jobs=4, max_size=1, held_out_rows=128),
+            recipe=Recipe(muon_rate=0.015, adam_rate=0.008, muon_momentum=0.8, adam_beta1=0.7),
             pay=Pay(minimum_bond=Decimal(1), newcomer_work_bits=12),
             timing=_QUICK,
         ),

@@ -10,8 +10,8 @@ class Recipe(Record):
     adam_rate: float = Field(
         default=0.003, gt=0, le=1, description="Peak learning rate of the embedding, the head and the gains (Adam)."
     )
-    muon_momentum: float = Field(default=0.8, ge=0, le=0.999, description="Share of Muon's momentum kept each step.")
-    adam_beta1: float = Field(default=0.7, ge=0, le=0.999, description="Share of Adam's mean kept each step.")
+    muon_momentum: float = Field(default=0.9, ge=0, le=0.999, description="Share of Muon's momentum kept each step.")
+    adam_beta1: float = Field(default=0.9, ge=0, le=0.999, description="Share of Adam's mean kept each step.")
     adam_beta2: float = Field(default=0.95, ge=0, le=0.9999, description="Share of Adam's variance kept each step.")
     weight_decay: float = Field(
         default=0.0, ge=0, le=1, description="Each step shrinks a matrix by this times its learning rate."
@@ -27,7 +27,7 @@ class Recipe(Record):
         default=0.5, ge=0, le=1, description="Share of what an update left out that the stint's next job adds back."
     )
     outer_rate: float = Field(
-        default=1.2, gt=0, le=4, description="How far the public model moves along the merged update."
+        default=1.2, gt=0, le=2, description="How far the model moves along the mean update. Unstable from about 1.5."
     )
     outer_momentum: float = Field(
         default=0.5, ge=0, le=0.99, description="Share of the public model's velocity kept each round."
@@ -40,10 +40,7 @@ class Recipe(Record):
         share = min(1.0, rising, falling)
         return self.muon_rate * share, self.adam_rate * share
 
-    def outer_step(self, progress: int, rounds: int) -> tuple[float, float]:
-        """The outer rate and momentum of merge number `progress`, counted from 0."""
-        return self.outer_rate, self.outer_momentum
-
 
 FROM_SCRATCH = Recipe()
-CONTINUED = Recipe(muon_rate=0.0005, adam_rate=0.0001)
+# A trained model needs small steps, and a gentle start since its optimiser's moments were not kept.
+CONTINUED = Recipe(muon_rate=0.001, adam_rate=0.0001, warmup=0.1, cooldown=0.8, outer_rate=1.0)

@@ -48,7 +48,10 @@ def merge(
     progress: int,
     rounds: int,
 ) -> Merged:
-    """Merge number `progress`, from 0, of `rounds`. `outer` is what the merge before it left, or None."""
+    """Merge number `progress`, from 0, of `rounds`. `outer` is what the merge before it left, or None.
+
+    The outer step is the same in every round: the schedule acts through the miners' learning rates.
+    """
     surveys = {index: found for index, update in enumerate(updates) if (found := survey(recipe, config, update))}
 
     def pool() -> tuple[Bounds, Sum]:
@@ -65,18 +68,16 @@ def merge(
             surveys = {index: surveys[index] for index, cosine in zip(surveys, cosines, strict=True) if cosine >= least}
             del total
             limits, total = pool()
-    moves, states = zip(*_outer_step(recipe, outer, limits, total, progress, rounds), strict=True)
+    moves, states = zip(*_outer_step(recipe, outer, limits, total), strict=True)
     del total
     odd = frozenset(range(len(updates))).difference(surveys)
     return Merged(wire.pack(codec.DOWNLOAD_HEADER, moves), wire.pack(codec.OUTER_HEADER, states), odd)
 
 
-def _outer_step(
-    recipe: Recipe, outer: bytes | None, limits: Bounds, total: Sum, progress: int, rounds: int
-) -> Iterator[tuple[bytes, bytes]]:
+def _outer_step(recipe: Recipe, outer: bytes | None, limits: Bounds, total: Sum) -> Iterator[tuple[bytes, bytes]]:
     """Nesterov's momentum over the mean update: each block's move and its new carried state."""
     frames = None if outer is None else wire.unpack(codec.OUTER_HEADER, outer, len(total.blocks), "outer state")
-    rate, momentum = map(np.float32, recipe.outer_step(progress, rounds))
+    rate, momentum = np.float32(recipe.outer_rate), np.float32(recipe.outer_momentum)
     for block, summed in enumerate(total.blocks):
         zeros = np.zeros(len(summed), np.float32)
         before = codec.Carried(zeros, zeros) if frames is None else codec.decode_carried(frames[block], len(summed))
