@@ -73,6 +73,17 @@ def _table(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} is not valid TOML: {error}") from None
 
 
+def _refuse_conversions(written: dict[str, Any], read: Record, path: Path, prefix: str = "") -> None:
+    """Validation takes true for 1, and 1.000 too, which in much of the world means a thousand."""
+    for key, value in written.items():
+        found = getattr(read, key)
+        if isinstance(found, Record):
+            _refuse_conversions(value, found, path, f"{prefix}{key}.")
+        elif isinstance(value, bool) != isinstance(found, bool) or (type(found) is int and type(value) is not int):
+            cure = "true or false" if isinstance(found, bool) else "a number in plain digits, such as 1000"
+            raise BadInput(f"{path}: {prefix}{key}: write {cure}")
+
+
 def read_spec_file(path: Path) -> SpecFile:
     table = _table(path)
     shape = table.pop("model", None)
@@ -83,6 +94,7 @@ def read_spec_file(path: Path) -> SpecFile:
         raise BadInput(f"{path}: {explain(error)}") from None
     preset = PRESETS[head.preset]
     settings, data = preset.settings.changed(chosen, str(path)), path.parent / Path(head.data).expanduser()
+    _refuse_conversions(chosen, settings, path)
     if head.checkpoint:
         if shape is not None:
             raise BadInput(f"{path}: a checkpoint brings its own shape; remove [model] or checkpoint")
@@ -93,7 +105,9 @@ def read_spec_file(path: Path) -> SpecFile:
         raise BadInput(f'{path}: name the model to continue, as in checkpoint = "{PRESETS["continue"].tokenizer}"')
     if shape and "vocabulary" in shape:
         raise BadInput(f"{path}: model.vocabulary comes from the corpus; remove it")
-    return SpecFile(settings, preset.model.changed(shape or {}, f"{path}: [model]"), data, preset.tokenizer)
+    model = preset.model.changed(shape or {}, f"{path}: [model]")
+    _refuse_conversions(shape or {}, model, path, "model.")
+    return SpecFile(settings, model, data, preset.tokenizer)
 
 
 def _lines(record: Record) -> Iterator[str]:
