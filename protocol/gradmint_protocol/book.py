@@ -50,6 +50,7 @@ class Stint(Entry):
     first_round: Count
     last_round: Count
     bond: Amount
+    granted: Amount = Field(default=0, description="The part of `bond` that is a grant.")
     jobs: Count = 0
     commitment: Digest = Field(default=ZERO_HASH, description="That of its latest job.")
     cause: Cause | None = None
@@ -62,6 +63,11 @@ class Stint(Entry):
     @property
     def key(self) -> tuple[bytes, int]:
         return self.miner, self.first_round
+
+    @property
+    def own_bond(self) -> int:
+        """What the miner itself stands to lose. Only this lowers its replay rate, or cheating on a grant would pay."""
+        return self.bond - self.granted
 
     @property
     def is_replayed(self) -> bool:

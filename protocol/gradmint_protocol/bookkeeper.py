@@ -77,9 +77,8 @@ class Bookkeeper:
 
     def _forfeit(self, stint: Stint, evidence: Evidence) -> None:
         account = self.book.account(stint.wallet)
-        own = min(account.own, stint.bond)
-        retained = min(account.retained, stint.bond - own)
-        granted = min(account.granted, stint.bond - own - retained)
+        own = min(account.own, stint.own_bond)
+        retained, granted = stint.own_bond - own, stint.granted
         account.own -= own
         account.retained -= retained
         account.granted -= granted
@@ -141,7 +140,8 @@ class Bookkeeper:
         fee = replay_fee(self.spec, stint.jobs, stint.size) if stint.owes_fee else 0
         pay = self._pay(stint) - fee
         to_minimum = min(pay, max(0, self.spec.pay.bond_per_size - account.bond))
-        to_floor = min((pay - to_minimum) // 2, max(0, steady_bond(self.spec, stint.size) - account.bond - to_minimum))
+        lacking = steady_bond(self.spec, stint.size) - account.own - account.retained - to_minimum
+        to_floor = min((pay - to_minimum) // 2, max(0, lacking))
         account.retained += to_minimum + to_floor
         account.released += pay - to_minimum - to_floor
         self.book.pay_total += pay

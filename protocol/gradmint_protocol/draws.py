@@ -86,7 +86,7 @@ def drawn_within(draw: Hash, costs: Sequence[int], budget: int) -> list[int]:
         share = left / (len(costs) - done)
         if costs[index] <= share or happens(share / costs[index], derive("item", draw, index)):
             chosen.append(index)
-        left -= min(share, costs[index])
+        left -= min(share, Fraction(costs[index]))
     return sorted(chosen)
 
 

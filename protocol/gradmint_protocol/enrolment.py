@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from gradmint_protocol.book import Book, Stint
+from gradmint_protocol.book import Account, Book, Stint
 from gradmint_protocol.draws import full_bond
 from gradmint_protocol.errors import CheckFailed
 from gradmint_protocol.hashing import derive
@@ -76,15 +76,24 @@ def enrol(spec: Spec, book: Book, tickets: Iterable[Ticket], jobs: Mapping[bytes
     book.roster = tuple(roster)
 
 
+def _granted_part(account: Account, bond: int, allowed: int, free: int, reserved_grant: int) -> int:
+    """A stint takes its share of the wallet's own bond first, and the rest from its grant."""
+    free_grant = account.granted - reserved_grant
+    own = min(bond, free - free_grant, allowed * (account.bond - account.granted) // account.bond)
+    return min(free_grant, bond - own)
+
+
 def _new_stints(
     spec: Spec, book: Book, tickets: list[Ticket], seats: list[Seat], spare: int
 ) -> list[tuple[Stint, Seat]]:
     rigs = Counter(seat.wallet for seat in seats) + Counter(ticket.delegation.wallet for ticket in tickets)
     unit = spec.pay.bond_per_size
     reserved: Counter[str] = Counter()
+    reserved_grants: Counter[str] = Counter()
     seated: Counter[str] = Counter()  # the size that each wallet's bond backs already
     for stint in book.stints:
         reserved[stint.wallet] += stint.bond
+        reserved_grants[stint.wallet] += stint.granted
     for seat in seats:
         seated[seat.wallet] += seat.size
 
@@ -125,12 +134,16 @@ def _new_stints(
         if jobs < 1:
             continue
         bond = min(free, share // overlap, full_bond(spec.terms, jobs * spec.job_pay(size)))
+        granted = (
+            _granted_part(book.accounts[wallet], bond, share // overlap, free, reserved_grants[wallet]) if bond else 0
+        )
         span = {"miner": ticket.miner, "wallet": wallet, "size": size}
         span |= {"first_round": book.round + 1, "last_round": book.round + jobs}
         seat = Seat.model_validate(span | {"lanes": lanes, "shard": 0, "bonded": bonded})
-        admitted.append((Stint.model_validate(span | {"bond": bond}), seat))
+        admitted.append((Stint.model_validate(span | {"bond": bond, "granted": granted}), seat))
         spare -= jobs * job_cost(spec, size)
         reserved[wallet] += bond
+        reserved_grants[wallet] += granted
         seated[wallet] += size * bonded
         newcomers += not bonded
     return admitted

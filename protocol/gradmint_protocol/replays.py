@@ -55,7 +55,7 @@ class Replays:
         by_chance = []
         for stint in book.stints:
             if stint.jobs and stint.last_round <= book.round:
-                rate = replay_rate(self.spec.terms, stint.jobs * self.spec.job_pay(stint.size), stint.bond)
+                rate = replay_rate(self.spec.terms, stint.jobs * self.spec.job_pay(stint.size), stint.own_bond)
                 if stint.last_round == book.round and (rate == 1 or not can_draw):
                     why = "its bond is too small for a draw" if rate == 1 else "too few validators could draw"
                     self.force(stint, Cause.DRAWN, why)

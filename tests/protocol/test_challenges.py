@@ -65,10 +65,10 @@ def test_a_challenge_in_the_last_round_of_the_window_is_in_time():
 
 
 def test_no_bounty_comes_from_a_grant():
-    game, cheat = after_one_job(Act.HIDDEN, bond=4, grant=296)
+    game, cheat = after_one_job(Act.HIDDEN, bond=600, grant=2400)
     game.challenge(cheat, 1, DEPOSIT, challenger=cheat.wallet)
     order = slash_of(game)
-    assert (order.own, order.granted, order.bounty) == (4 * TOKEN, 96 * TOKEN, TOKEN)
+    assert (order.own, order.granted, order.bounty) == (200 * TOKEN, 800 * TOKEN, 50 * TOKEN)
 
 
 @pytest.mark.parametrize("act", [Act.WITHHOLDS, Act.ODD, Act.CAUGHT])

@@ -60,10 +60,12 @@ def check_money(game):
 
 def check_bonds(game, played):
     book, before, spec = game.book, played.sealed.book, game.spec
-    reserved = Counter()
+    own, granted = Counter(), Counter()
     for stint in book.stints:
-        reserved[stint.wallet] += stint.bond
-    assert all(bond <= book.accounts[wallet].bond for wallet, bond in (+reserved).items())
+        own[stint.wallet] += stint.own_bond
+        granted[stint.wallet] += stint.granted
+    assert all(bond <= book.accounts[wallet].own + book.accounts[wallet].retained for wallet, bond in (+own).items())
+    assert all(bond <= book.accounts[wallet].granted for wallet, bond in (+granted).items())
     working = {stint.wallet for stint in book.stints if stint.jobs}
     assert not working & {order.account for order in played.orders(OrderKind.RELEASE_BOND)}
     assert all(book.accounts[leaf.wallet].released >= leaf.released for leaf in before.pay_leaves() if leaf.released)

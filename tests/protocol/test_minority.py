@@ -146,6 +146,15 @@ def test_a_colluder_gets_no_small_bonds_false_work_vested(stance, act):
     assert {(game.account(cheat).released, game.account(cheat).retained) for cheat in cheats} == {(0, 0)}
 
 
+def test_with_one_validator_down_a_colluder_can_only_put_off_a_slash():
+    game, (cheat,) = started(bond=12)
+    game.unbond(cheat)
+    for _ in range(20):
+        game.play({cheat: Act.HIDDEN, game.validators[0]: Stance.STAMPS, game.validators[1]: Stance.SILENT})
+    assert (game.account(cheat).own, game.account(cheat).retained, game.account(cheat).released) == (12 * TOKEN, 0, 0)
+    assert game.play({game.validators[0]: Stance.STAMPS}).outcomes(cheat) == [Outcome.SLASHED]
+
+
 def test_abandoning_a_stint_does_not_dodge_its_draw():
     game, cheats = started(30, bond=24)
     game.play(dict.fromkeys(cheats, Act.HIDDEN))

@@ -108,14 +108,21 @@ def test_a_slash_takes_the_stints_pay_and_its_reserved_bond_only():
     assert game.account(cheat).released == 0
 
 
-def test_a_slash_burns_own_bond_then_retained_pay_and_a_grant_last():
+def test_a_slash_burns_own_bond_before_retained_pay_and_its_share_of_a_grant():
     game = Game(make_spec(stint_jobs=8))
     cheat = game.miner(bond=1, grant=9)
-    game.play_until(lambda: game.account(cheat) and game.account(cheat).retained and game.book.round % 8 == 1)
-    retained, stint = game.account(cheat).retained, game.stints(cheat)[-1]
+    game.play_until(lambda: game.book.round == 17)
+    assert game.account(cheat).retained == 4 * TOKEN
     (order,) = game.play({cheat: Act.CAUGHT}).orders(OrderKind.SLASH_MINER)
-    assert (order.own, order.retained, order.granted) == (TOKEN, retained, stint.bond - TOKEN - retained)
-    assert order.granted > 0
+    assert (order.own, order.retained, order.granted) == (TOKEN, 3 * TOKEN // 2, 9 * TOKEN // 2)
+
+
+def test_a_grant_gets_a_miner_merged_but_only_its_own_bond_thins_its_replays():
+    game = Game()
+    granted, both = game.miner(grant=RICH), game.miner(bond=RICH, grant=RICH)
+    game.play(), game.play(), game.play()
+    assert game.play().outcomes(granted) == [Outcome.MERGED, Outcome.REPLAYING]
+    assert [game.stints(miner)[0].own_bond for miner in (granted, both)] == [0, 1200 * TOKEN]
 
 
 def test_a_missing_opening_costs_a_replays_fee_and_pauses_the_miner():
