@@ -69,7 +69,10 @@ def test_stored_vector(threads):
     finally:
         torch.set_num_threads(before)
     weights = joined(apply_merge(CONFIG, SIGNAL, second.download)).numpy().astype("<f4").tobytes()
-    assert digest(b"".join([*HONEST, second.download, second.outer, weights])).hex()[:32] == ""
+    assert (
+        digest(b"".join([*HONEST, second.download, second.outer, weights])).hex()[:32]
+        == "2f75a9163b9525044cff384879400b8f"
+    )
 
 
 @settings(max_examples=8)
