@@ -20,6 +20,7 @@ EXPONENT_BITS = 0x7F800000
 EXP_ORIGIN = 4096.0 + 127.0  # floats near this have 11 fraction bits, and a float's exponent field just above them
 EXP_RANGE = 30.0
 ROTATION = 64
+FLOAT_TERMS = 256
 
 
 def over(numerator: float, x: Tensor) -> Tensor:
@@ -28,8 +29,8 @@ def over(numerator: float, x: Tensor) -> Tensor:
 
 
 def largest(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
-    """The largest magnitude, or FLOOR. Taken on the bits, where NaN ranks above every number."""
-    return (x.view(I32) & 0x7FFFFFFF).amax(dim, keepdim=True).clamp_min_(87 << 23).view(F32)
+    """The largest magnitude, or FLOOR; NaN if there is one."""
+    return x.abs().amax(dim, keepdim=True).clamp_min_(FLOOR)
 
 
 def binade(x: Tensor) -> Tensor:
@@ -37,11 +38,28 @@ def binade(x: Tensor) -> Tensor:
     return (x.view(I32) & EXPONENT_BITS).view(F32)
 
 
+def _term_bits(terms: int) -> int:
+    return 16 if terms <= FLOAT_TERMS else 22
+
+
+def _whole_sum(x: Tensor, dim: int) -> Tensor:
+    """Round, then add exactly. Short sums fit a float32, which compiled code reduces much faster than integers."""
+    if x.shape[dim] <= FLOAT_TERMS:
+        return x.round_().sum(dim, keepdim=True)
+    return x.round_().to(I32).sum(dim, keepdim=True, dtype=I64).to(F32)
+
+
 def total(x: Tensor, dim: int) -> Tensor:
-    """A sum that no order can change: each term is cut to 22 bits of the largest."""
-    unit = binade(largest(x, dim)) * 2.0**-21
-    fixed = (x / unit).to(I32)
-    return fixed.sum(dim, keepdim=True, dtype=I32 if x.shape[dim] <= 512 else I64).to(F32) * unit
+    """A sum that no order can change: each term is rounded to 16 or 22 bits of the largest."""
+    unit = binade(largest(x, dim)) * 2.0 ** (1 - _term_bits(x.shape[dim]))
+    return _whole_sum(x * over(1.0, unit), dim) * unit
+
+
+def inverse_rms(x: Tensor, epsilon: float) -> Tensor:
+    """1 / √(the mean square of each row + epsilon). Rows are scaled first, so that their squares stay finite."""
+    gain = over(2.0 ** (_term_bits(x.shape[1]) // 2 - 1), binade(largest(x, 1)))
+    scaled, bounded = x * gain, gain.clamp_min(FLOOR)
+    return rsqrt(_whole_sum(scaled.mul_(scaled), 1) * (1 / x.shape[1]) + (bounded * epsilon) * bounded) * gain
 
 
 def rsqrt(x: Tensor) -> Tensor:
@@ -55,9 +73,9 @@ def rsqrt(x: Tensor) -> Tensor:
 
 def exponential(shifted: Tensor) -> Tensor:
     """1.5 × 2**x within 0.35%, given x + EXP_ORIGIN. With x = n + f, it is 2**n × (1 + (1 + f)² / 2)."""
-    linear = (shifted.view(I32) << 12).view(F32)
-    power = binade(linear)
-    return power.addcmul_(linear, linear / power, value=0.5)
+    bits = shifted.view(I32) << 12
+    mantissa = (bits & 0x007FFFFF).bitwise_or_(0x3F800000).view(F32)
+    return binade(bits.view(F32)).addcmul_(bits.view(F32), mantissa, value=0.5)
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -81,28 +99,36 @@ def levels(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 
 def dither(x: Tensor, row_keys: Tensor, column_keys: Tensor) -> Tensor:
-    """Add noise from ±1/2 in place, so that rounding is unbiased. The product of the keys wraps at 32 bits."""
-    noise = row_keys[:, None] * column_keys[: x.shape[1]]
-    return x.add_(noise.to(F32), alpha=2.0**-32)
+    """x as int8, after noise from ±1/2 that makes the rounding unbiased. The keys' product wraps. Overwrites x."""
+    noise = (row_keys[:, None] * column_keys[: x[0].numel()]).view(x.shape)
+    return x.add_(noise.to(F32), alpha=2.0**-32).round_().to(I8)
 
 
-def quantise(x: Tensor, dim: int, keys: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-    """int8 values and their scales, one for each line along `dim`. With keys, the rounding is dithered."""
+def quantise(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """int8 values and their scales, one for each line along `dim`."""
     y, scale = levels(x, dim)
-    if keys is not None:
-        y = dither(y, *keys)
     return y.round_().to(I8), scale
 
 
-def rotate(x: Tensor, dim: int = -1) -> Tensor:
-    """An orthonormal Hadamard transform of each block of up to 64 along `dim`. It is its own inverse."""
-    dim %= x.ndim
-    shape, block = x.shape, math.gcd(x.shape[dim], ROTATION)
-    inner = math.prod(shape[dim + 1 :])
-    for stage in range(block.bit_length() - 1):
-        low, high = x.reshape(-1, 2, inner << stage).unbind(1)
-        x = torch.stack([low + high, low - high], 1)
-    return x.reshape(shape) * (1 / math.sqrt(block))
+def hadamard(size: int, device: torch.device) -> Tensor:
+    """Sylvester's matrix of ±1, of the greatest order up to 64 that divides `size`."""
+    places = torch.arange(math.gcd(size, ROTATION), dtype=I32, device=device)
+    parity = places[:, None] & places
+    for shift in (4, 2, 1):
+        parity = parity ^ (parity >> shift)
+    return (1 - 2 * (parity & 1)).to(F32)
+
+
+def rotate(x: Tensor, dim: int = 1) -> Tensor:
+    """An orthonormal Hadamard transform, its own inverse, of each block of a matrix along `dim`.
+
+    Values are rounded to 18 bits of their line's largest, so float32 adds any 64 of them exactly.
+    """
+    signs = hadamard(x.shape[dim], x.device)
+    unit = binade(largest(x, dim)) * 2.0**-17
+    whole = (x * over(1.0, unit)).round_()
+    mixed = whole.reshape(-1, len(signs)) @ signs if dim else signs @ whole.reshape(-1, len(signs), x.shape[1])
+    return mixed.view(x.shape).mul_(unit * (1 / math.sqrt(len(signs))))
 
 
 def merge_rows(index: Tensor, rows: Tensor, size: int) -> Tensor:
@@ -113,5 +139,5 @@ def merge_rows(index: Tensor, rows: Tensor, size: int) -> Tensor:
     places = torch.arange(len(index), device=index.device)
     first = places.new_full((size,), len(index)).scatter_reduce_(0, index, places, "amin")[index]
     unit = binade(largest(rows, (0, 1))) * 2.0**-39
-    fixed = (rows / unit).to(I64)
+    fixed = (rows * over(1.0, unit)).to(I64)
     return torch.zeros_like(fixed).index_add_(0, first, fixed).to(F32) * unit

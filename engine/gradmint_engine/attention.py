@@ -79,7 +79,7 @@ def attention(
 
 def attention_back(
     kernels: Kernels, config: ModelConfig, slope: Tensor, saved: Attended, cosines: Tensor, sines: Tensor
-) -> Tensor:
+) -> list[Tensor]:
     length, heads, kv_heads = len(cosines), config.heads, config.kv_heads
     d, d_scale = levels(slope.view(-1, length, heads, config.head_size) * _per_query_head(saved.v_scale, heads), -1)
     d = _padded(d.round_())
@@ -91,4 +91,5 @@ def attention_back(
     dk = _per_shared_head(dk, kv_heads) * over(LN_2, saved.k_scale)
     dv = _per_shared_head(dv, kv_heads) * over(1.0, saved.v_scale)
     backwards = -sines
-    return torch.cat([_turn(dq, cosines, backwards), _turn(dk, cosines, backwards), dv], 2).view(len(slope), -1)
+    turned = _turn(dq, cosines, backwards), _turn(dk, cosines, backwards), dv
+    return [x.reshape(len(slope), -1, 2, config.head_size // 2) for x in turned]

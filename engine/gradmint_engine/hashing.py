@@ -1,6 +1,6 @@
 """BLAKE3 hashes of views, states and gradients.
 
-Each array's raw bytes are hashed alone, where they live. A label, the shapes and those digests are then hashed together.
+Each array's raw bytes are hashed alone, where they live. Then a label, the shapes and the digests are hashed.
 """
 
 import struct
@@ -10,6 +10,7 @@ import torch
 from blake3 import blake3
 from torch import Tensor
 
+from gradmint_engine.backend import candidate_kernels
 from gradmint_engine.errors import EngineError
 from gradmint_engine.state import TensorState, TensorView
 
@@ -17,7 +18,13 @@ Group = tuple[bytes, Sequence[Tensor | None]]
 
 
 def _digests(arrays: Sequence[Tensor], key: bytes | None) -> list[bytes]:
-    return [blake3(array.cpu().view(torch.uint8).numpy().data, key=key).digest() for array in arrays]
+    devices = {array.device for array in arrays}
+    if len(devices) == 1 and (device := devices.pop()).type == "cuda" and len(candidate_kernels(device)) > 1:
+        from gradmint_engine.gpu.blake3 import digests
+
+        with torch.cuda.device(device):
+            return digests(arrays, key)
+    return [blake3(array.detach().cpu().numpy().reshape(-1).view("u1").data, key=key).digest() for array in arrays]
 
 
 def hash_groups(groups: Sequence[Group], key: bytes | None = None) -> list[bytes]:
@@ -25,7 +32,7 @@ def hash_groups(groups: Sequence[Group], key: bytes | None = None) -> list[bytes
     if key is not None and len(key) != 32:
         raise EngineError(f"a hash key has 32 bytes, not {len(key)}")
     present = [[array for array in arrays if array is not None] for _, arrays in groups]
-    digests = iter(_digests([array.detach().contiguous().view(-1) for arrays in present for array in arrays], key))
+    digests = iter(_digests([array.contiguous() for arrays in present for array in arrays], key))
     hashes = []
     for (label, _), arrays in zip(groups, present, strict=True):
         hasher = blake3(b"gradmint " + label + b"\0", key=key)

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from gradmint_engine import arithmetic
-from gradmint_engine.arithmetic import BF16, EXP_ORIGIN, EXP_RANGE, F32, I8, I32, I64, LOG2_E, STEP, merge_rows, over
+from gradmint_engine.arithmetic import BF16, EXP_ORIGIN, EXP_RANGE, F32, I32, I64, LOG2_E, STEP, merge_rows, over
 from gradmint_engine.layers import Quantised, Setting, linear, norm_back, norm_factor, widening_weight_slope
 
 HEAD_SITES = 2
@@ -50,8 +49,8 @@ def guess(
     setting: Setting, x: Tensor, gain: Tensor, weight: Quantised, targets: Tensor, row_keys: Tensor, column_keys: Tensor
 ) -> tuple[Tensor, Guesses]:
     weights, hit, mass, loss = _softmax(logits(setting, x, gain, weight), targets)
-    others = arithmetic.dither(weights.mul_(1 / (PEAK_WEIGHT * STEP)), row_keys, column_keys).round_().to(I8)
-    others = others.masked_fill_(torch.arange(others.shape[1], device=x.device) == targets[:, None], 0)
+    others = arithmetic.dither(weights.mul_(1 / (PEAK_WEIGHT * STEP)), row_keys, column_keys)
+    others = others.scatter_(1, targets[:, None], 0)
     return loss, Guesses(others, over(PEAK_WEIGHT * STEP, mass), hit / mass - 1.0)
 
 
@@ -69,9 +68,8 @@ def head_back(
     """The gradients of x, the gain and the weight, and rows that the weight's gradient lacks, to add at `targets`."""
     factor = norm_factor(setting, x)
     unit, others = x * factor, Quantised(guesses.others, guesses.scales)
-    normed = unit * gain
-    weight_slope = widening_weight_slope(setting, normed, others, (row_keys, column_keys))
-    target_rows = merge_rows(targets, setting.rotate(normed) * guesses.target, len(weight.values))
+    weight_slope = widening_weight_slope(setting, x, factor, gain, others, (row_keys, column_keys))
+    target_rows = merge_rows(targets, setting.rotate(unit * gain) * guesses.target, len(weight.values))
     slope = weight.values[targets].to(F32).mul_(weight.scales[targets, None] * guesses.target)
     slope = setting.rotate(slope.add_(setting.kernels.product(*others, *backwards, BF16).to(F32)))
     return *norm_back(unit, factor, gain, slope), weight_slope, target_rows

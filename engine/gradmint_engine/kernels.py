@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradmint_engine import tiles
-from gradmint_engine.arithmetic import F32, I8, I32, I64
+from gradmint_engine.arithmetic import F32, I8, I32, I64, dither, levels
 
 INT32_TERMS = 2**17  # of 127 × 128 each
 FLOAT32_TERMS = 2**10
@@ -27,9 +27,15 @@ class Kernels:
         return functools.reduce(torch.add, ((x.to(F32) @ y.to(F32).mT).to(I32) for x, y in pieces))
 
     def product(
-        self, a: Tensor, row_scales: Tensor | None, b: Tensor, column_scales: Tensor | None, dtype: torch.dtype = F32
+        self,
+        a: Tensor,
+        row_scales: Tensor | None,
+        b: Tensor,
+        column_scales: Tensor | None,
+        dtype: torch.dtype = F32,
+        addend: Tensor | None = None,
     ) -> Tensor:
-        """a @ b.mT, times a scale for each row and then one for each column."""
+        """a @ b.mT, times a scale for each row and then one for each column, plus `addend`."""
         if a.shape[-1] <= INT32_TERMS:
             exact = self.integers(a, b)
         else:
@@ -40,11 +46,18 @@ class Kernels:
             result.mul_(row_scales.reshape(*a.shape[:-1], 1))
         if column_scales is not None:
             result.mul_(column_scales.reshape(*b.shape[:-2], 1, -1))
-        return result.to(dtype)
+        return (result if addend is None else result.add_(addend)).to(dtype)
 
     def transpose(self, x: Tensor) -> Tensor:
         """x.mT, laid out as `product` likes it."""
         return x.mT
+
+    def quantise_columns(
+        self, x: Tensor, row_factors: Tensor, row_keys: Tensor, column_keys: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """x × row_factors, dithered with a scale for each column, then transposed."""
+        y, scales = levels(x * row_factors, 0)
+        return dither(y, row_keys, column_keys).T, scales[0]
 
     def attend(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return tiles.attend(*inputs)
@@ -69,5 +82,7 @@ class Int8Kernels(Kernels):
 
 @functools.cache
 def int8_is_exact() -> bool:
+    if not torch.cpu._is_vnni_supported():  # torch would run a plain loop, far slower than float32
+        return False
     extremes = torch.tensor([127, -127, 126, -128], dtype=I8, device="cpu").repeat(16)[:, None].repeat(1, 256)
     return torch.equal(Int8Kernels().integers(extremes, extremes), Kernels().integers(extremes, extremes))

@@ -4,6 +4,7 @@ A weight's gradient sums over tokens, so a scale for each token can't stay outsi
 of each linear layer is quantised once, by token, and its scales are folded into the narrow side, quantised by channel.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,20 @@ import torch
 from torch import Tensor
 
 from gradmint_engine import arithmetic
-from gradmint_engine.arithmetic import BF16, F32, binade, largest, over, quantise, rsqrt, sigmoid, total
+from gradmint_engine.arithmetic import (
+    BF16,
+    F32,
+    I8,
+    STEP,
+    dither,
+    inverse_rms,
+    largest,
+    levels,
+    over,
+    quantise,
+    sigmoid,
+    total,
+)
 from gradmint_engine.attention import Attended, attention, attention_back
 from gradmint_engine.config import ModelConfig
 from gradmint_engine.kernels import Kernels
@@ -27,7 +41,7 @@ class Setting:
     kernels: Kernels
     config: ModelConfig
 
-    def rotate(self, x: Tensor, dim: int = -1) -> Tensor:
+    def rotate(self, x: Tensor, dim: int = 1) -> Tensor:
         return arithmetic.rotate(x, dim) if self.config.rotate else x
 
 
@@ -57,9 +71,10 @@ class Tape(NamedTuple):
     hidden: Quantised
 
 
-def transposed(setting: Setting, weight: Quantised) -> Quantised:
+def transposed(setting: Setting, weight: Quantised, rotated: bool) -> Quantised:
     """The matrix that carries a gradient backwards: the view's, quantised again by column."""
-    values, scales = quantise(weight.values.to(F32).mul_(weight.scales[:, None]), 0)
+    matrix = weight.values.to(F32).mul_(weight.scales[:, None])
+    values, scales = quantise(setting.rotate(matrix, 0) if rotated else matrix, 0)
     return Quantised(setting.kernels.transpose(values), scales[0])
 
 
@@ -68,11 +83,7 @@ def look_up(setting: Setting, embedding: Quantised, tokens: Tensor) -> Tensor:
 
 
 def norm_factor(setting: Setting, x: Tensor) -> Tensor:
-    """1 / the root mean square of each row. Large rows are shrunk first, so that their squares stay finite."""
-    shrink = over(1.0, binade(largest(x, 1)).clamp_min_(1.0))
-    small = x * shrink
-    softening = (shrink.clamp_min(2.0**-30) * setting.config.norm_epsilon) * shrink.clamp_min(2.0**-30)
-    return rsqrt(total(small.mul_(small), 1) * (1 / x.shape[1]) + softening) * shrink
+    return inverse_rms(x, setting.config.norm_epsilon)
 
 
 def norm_back(unit: Tensor, factor: Tensor, gain: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,35 +94,68 @@ def norm_back(unit: Tensor, factor: Tensor, gain: Tensor, slope: Tensor) -> tupl
 
 
 def linear(setting: Setting, x: Tensor, weight: Quantised) -> tuple[Tensor, Quantised]:
-    rounded = Quantised(*quantise(setting.rotate(x), 1))
-    return setting.kernels.product(*rounded, *weight, BF16), rounded
+    if not setting.config.rotate:
+        rounded = Quantised(*quantise(x, 1))
+        return setting.kernels.product(*rounded, *weight, BF16), rounded
+    # Pretrained weights never learnt to bear rounding, so a second product makes up for that of x.
+    exact, scales = levels(setting.rotate(x), 1)
+    coarse = exact.round()
+    fine = setting.kernels.product(exact.sub_(coarse).mul_(128.0).round_().to(I8), scales * (1 / 128), *weight)
+    rounded = Quantised(coarse.to(I8), scales)
+    return setting.kernels.product(*rounded, *weight, BF16, fine), rounded
 
 
 def input_slope(setting: Setting, slope: Quantised, backwards: Quantised) -> Tensor:
     return setting.rotate(setting.kernels.product(*slope, *backwards, BF16).to(F32))
 
 
-def widening_weight_slope(setting: Setting, x: Tensor, slope: Quantised, keys: Keys) -> Tensor:
-    values, scales = quantise(setting.rotate(x) * slope.scales, 0, keys)
-    return setting.kernels.product(slope.values.T, None, values.T, scales)
+def _quantise_slope(setting: Setting, pieces: list[Tensor], keys: Keys) -> Quantised:
+    """Dither a gradient by token. Its columns come in pieces, each in the shape it was made in, and meet as int8."""
+    if setting.config.rotate:
+        pieces = [setting.rotate(torch.cat([piece.flatten(1) for piece in pieces], 1))]
+    tops = (largest(piece, tuple(range(1, piece.ndim))).view(-1, 1) for piece in pieces)
+    scales = functools.reduce(torch.maximum, tops) * STEP
+    inverse, values, start = over(1.0, scales), [], 0
+    for piece in pieces:
+        values.append(dither(piece * inverse.view(-1, *[1] * (piece.ndim - 1)), keys[0], keys[1][start:]).flatten(1))
+        start += values[-1].shape[1]
+    return Quantised(torch.cat(values, 1) if len(values) > 1 else values[0], scales)
+
+
+def widening_weight_slope(
+    setting: Setting, x: Tensor, factor: Tensor, gain: Tensor, slope: Quantised, keys: Keys
+) -> Tensor:
+    """The gradient of a weight whose input was x × factor × gain."""
+    if setting.config.rotate:
+        values, scales = setting.kernels.quantise_columns(setting.rotate(x * gain), factor * slope.scales, *keys)
+    else:
+        values, scales = setting.kernels.quantise_columns(x, factor * slope.scales, *keys)
+        scales = scales * gain
+    return setting.kernels.product(slope.values.T, None, values, scales)
 
 
 def _widening_back(
-    setting: Setting, x: Tensor, factor: Tensor, gain: Tensor, backwards: Quantised, slope: Tensor, keys: list[Keys]
+    setting: Setting,
+    x: Tensor,
+    factor: Tensor,
+    gain: Tensor,
+    backwards: Quantised,
+    slope: list[Tensor],
+    keys: list[Keys],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Back through a norm and the linear layer after it: the gradients of x, the gain and the weight."""
-    rounded, unit = Quantised(*quantise(slope, 1, keys[0])), x * factor
-    weight_slope = widening_weight_slope(setting, unit * gain, rounded, keys[1])
-    return *norm_back(unit, factor, gain, input_slope(setting, rounded, backwards)), weight_slope
+    rounded = _quantise_slope(setting, slope, keys[0])
+    weight_slope = setting.rotate(widening_weight_slope(setting, x, factor, gain, rounded, keys[1]), 0)
+    return *norm_back(x * factor, factor, gain, input_slope(setting, rounded, backwards)), weight_slope
 
 
 def _narrowing_back(
     setting: Setting, x: Quantised, backwards: Quantised, slope: Tensor, keys: list[Keys]
 ) -> tuple[Tensor, Tensor]:
     """Back through a linear layer that adds to the residual: the gradients of x and the weight."""
-    values, scales = quantise(slope * x.scales, 0, keys[1])
-    weight_slope = setting.kernels.product(values.T, scales, x.values.T, None)
-    return input_slope(setting, Quantised(*quantise(slope, 1, keys[0])), backwards), weight_slope
+    columns = setting.kernels.quantise_columns(slope, x.scales, *keys[1])
+    weight_slope = setting.kernels.product(*columns, x.values.T, None)
+    return input_slope(setting, _quantise_slope(setting, [slope], keys[0]), backwards), weight_slope
 
 
 def _halves(gate_up: Tensor) -> tuple[Tensor, Tensor]:
@@ -150,7 +194,7 @@ def block_back(
     open_ = sigmoid(gate)
     swish = gate.mul_(open_)
     gate_slope = (1.0 - open_).mul_(swish).add_(open_).mul_(up).mul_(hidden_slope)
-    wide = torch.cat([gate_slope, swish.mul_(hidden_slope)], 1)
+    wide = [gate_slope, swish.mul_(hidden_slope)]
     inner, mlp_gain, gate_up = _widening_back(
         setting, tape.middle, tape.mlp_norm, backwards.mlp_gain, backwards.gate_up, wide, keys[2:4]
     )

@@ -1,15 +1,17 @@
 """A view made ready to run: the stages in order, for one micro-batch at a time."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from gradmint_engine import head, layers
+from gradmint_engine import head, layers, memory
 from gradmint_engine.arithmetic import FLOOR, STEP
 from gradmint_engine.backend import Backend
-from gradmint_engine.config import LAYER_TENSORS, tensor_specs
+from gradmint_engine.config import LAYER_TENSORS, parameter_count, tensor_specs
 from gradmint_engine.layers import BLOCK_SITES, Block, Quantised
 from gradmint_engine.optimisers import WEIGHT_LIMIT
 from gradmint_engine.state import TensorView, check_count, check_tensor
@@ -25,8 +27,8 @@ def accumulate(sums: list[Tensor | None], index: int, addend: Tensor) -> Tensor:
 
 
 class Model:
-    def __init__(self, backend: Backend, view: Sequence[TensorView]) -> None:
-        self.backend, self.config = backend, backend.setting.config
+    def __init__(self, backend: Backend, view: Sequence[TensorView], room: memory.Memory) -> None:
+        self.backend, self.config, self.room = backend, backend.setting.config, room
         specs = tensor_specs(self.config)
         check_count("the view", view, len(specs))
         self.gains: dict[int, Tensor] = {}
@@ -53,56 +55,69 @@ class Model:
     @cached_property
     def backwards(self) -> dict[int, Quantised]:
         needed = {index: matrix for index, matrix in self.matrices.items() if index or self.config.tied}
-        return {index: self.backend.run(layers.transposed, matrix) for index, matrix in needed.items()}
+        return {
+            index: self.backend.run(layers.transposed, matrix, index != self.head) for index, matrix in needed.items()
+        }
 
     def _block(self, layer: int, matrices: dict[int, Quantised]) -> Block:
         at, gains = 1 + LAYER_TENSORS * layer, self.gains
         return Block(gains[at], matrices[at + 1], matrices[at + 2], gains[at + 3], matrices[at + 4], matrices[at + 5])
 
     def _chunks(self, tokens: int) -> list[slice]:
-        rows = max(1, self.backend.logits_at_once // self.config.vocabulary)
-        rows = 1 << (rows.bit_length() - 1)
+        rows = memory.head_rows(self.room, self.config, self.backend.device)
         return [slice(start, start + rows) for start in range(0, tokens, rows)]
 
-    def _features(self, sequences: Tensor) -> Tensor:
-        run, turns = self.backend.run, self.backend.rotary(sequences.shape[1])
-        x = run(layers.look_up, self.matrices[0], sequences.flatten())
+    def _features(self, sequences: Tensor, backend: Backend) -> Tensor:
+        turns = backend.rotary(sequences.shape[1])
+        x = backend.run(layers.look_up, self.matrices[0], sequences.flatten())
         for layer in range(self.config.layers):
-            x, _ = run(layers.block, x, self._block(layer, self.matrices), *turns)
+            x = backend.run(layers.block, x, self._block(layer, self.matrices), *turns)[0]
         return x
 
     def logits(self, tokens: Tensor) -> Tensor:
-        last = self._features(tokens[None])[-1:]
-        return head.logits(self.backend.setting, last, self.gains[self.final], self.matrices[self.head])[0].float()
+        eager = copy.copy(self.backend)
+        eager.stages = None  # each length would be compiled anew
+        last = self._features(tokens[None], eager)[-1:]
+        return head.logits(eager.setting, last, self.gains[self.final], self.matrices[self.head])[0].to(torch.float32)
 
     def loss(self, batch: Tensor) -> Tensor:
         """The sum of the tokens' losses, in `head.LOSS_UNIT`s."""
-        x, targets = self._features(batch[:, :-1]), batch[:, 1:].flatten()
+        x, targets = self._features(batch[:, :-1], self.backend), batch[:, 1:].flatten()
         output = self.gains[self.final], self.matrices[self.head]
         losses = [self.backend.run(head.score, x[rows], *output, targets[rows]) for rows in self._chunks(len(x))]
         return torch.stack(losses).sum()
 
-    def add_gradient(self, sums: list[Tensor | None], batch: Tensor, seed: int, index: int) -> Tensor:
+    def plan(self, tokens: int) -> memory.Plan:
+        """Call this before a lane's first micro-batch."""
+        self.backwards  # noqa: B018  (so that they count as allocated)
+        return memory.plan(self.room, self.config, self.backend.device, tokens, 4 * parameter_count(self.config))
+
+    def add_gradient(
+        self, sums: list[Tensor | None], batch: Tensor, seed: int, index: int, plan: memory.Plan
+    ) -> Tensor:
         """Add micro-batch number `index`'s gradient to `sums`, and return its loss as `loss` does."""
         backend, count = self.backend, self.config.layers
         run, turns, columns = backend.run, backend.rotary(batch.shape[1] - 1), backend.column_keys
         tokens, targets = batch[:, :-1].flatten(), batch[:, 1:].flatten()
         keys = backend.upload(row_keys(seed, index, BLOCK_SITES * count + head.HEAD_SITES, len(tokens)))
-        x, tapes = run(layers.look_up, self.matrices[0], tokens), []
+        x = run(layers.look_up, self.matrices[0], tokens)
+        inputs, tapes = [], {}
         for layer in range(count):
-            y, tape = run(layers.block, x, self._block(layer, self.matrices), *turns)
-            tapes.append((x, None if backend.recompute else tape))
-            x = y
+            inputs.append(x.cpu() if plan.offload else x)
+            x, tapes[layer] = run(layers.block, x, self._block(layer, self.matrices), *turns)
+            if layer < plan.recomputed:
+                del tapes[layer]
         loss, slope = self._add_head_gradient(sums, x, targets, keys[-head.HEAD_SITES :])
         for layer in reversed(range(count)):
-            x, kept = tapes.pop()
-            tape = kept or run(layers.block, x, self._block(layer, self.matrices), *turns)[1]
-            sites = keys[BLOCK_SITES * layer : BLOCK_SITES * (layer + 1)]
-            slope, own = run(
-                layers.block_back, slope, x, tape, self._block(layer, self.backwards), *turns, sites, columns
-            )
-            for place, tensor in enumerate(own, 1 + LAYER_TENSORS * layer):
-                accumulate(sums, place, tensor)
+            x, first = inputs.pop().to(backend.device), 1 + LAYER_TENSORS * layer
+            if layer not in tapes:
+                tapes[layer] = run(layers.block, x, self._block(layer, self.matrices), *turns)[1]
+            weights, sites = self._block(layer, self.backwards), keys[BLOCK_SITES * layer : BLOCK_SITES * (layer + 1)]
+            slope, own = run(layers.block_back, slope, x, tapes.pop(layer), weights, *turns, sites, columns)
+            if sums[first] is None:
+                sums[first : first + LAYER_TENSORS] = own
+            else:
+                torch._foreach_add_(cast(list[Tensor], sums[first : first + LAYER_TENSORS]), own)
         embedding = sums[0]
         if embedding is None:
             sums[0] = embedding = slope.new_zeros(self.matrices[0].values.shape)

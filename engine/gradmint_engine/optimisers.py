@@ -74,11 +74,13 @@ def muon_start(setting: Setting, momentum: Tensor, gradient: Tensor, numbers: Te
     return momentum, x.mT.contiguous() if x.shape[1] > x.shape[2] else x
 
 
-def newton_schulz(setting: Setting, x: Tensor) -> Tensor:
-    """x ← (a + bG + cG²) x, with G = x xᵀ. Diagonals stay in float32: in int8 they would drown the rest."""
+def newton_schulz(setting: Setting, x: Tensor, hollow: Tensor) -> Tensor:
+    """x ← (a + bG + cG²) x, with G = x xᵀ. Diagonals stay in float32: in int8 they would drown the rest.
+
+    `hollow` is a square of ones with zeros on its diagonal.
+    """
     a, b, c = NEWTON_SCHULZ
     product = setting.kernels.product
-    hollow = 1.0 - torch.eye(x.shape[1], dtype=F32, device=x.device)
     values, scales = quantise(x, 2)
     gram = product(values, scales, values, scales)
     diagonal = gram.diagonal(0, 1, 2)[:, :, None].clone()

@@ -8,7 +8,7 @@ the diagonal outwards. All tiles at one distance from the diagonal are computed 
 import torch
 from torch import Tensor
 
-from gradmint_engine.arithmetic import BF16, EXP_ORIGIN, EXP_RANGE, F32, I32, binade, exponential, largest
+from gradmint_engine.arithmetic import BF16, EXP_ORIGIN, EXP_RANGE, F32, I32, binade, exponential, largest, over
 
 TILE = 64
 PEAK = EXP_ORIGIN + 10.0  # a score equal to the row's ceiling weighs 1.5 × 2**10
@@ -37,7 +37,7 @@ def _weights(scores: Tensor, ceiling: Tensor) -> Tensor:
 def _product(a: Tensor, dim: int, b: Tensor) -> Tensor:
     """The sum of a × b along a's `dim`, with each line of a rounded to 11 bits of its largest. Overwrites a."""
     unit = binade(largest(a, dim)) * 2.0**-10
-    a = a.div_(unit).round_()
+    a = a.mul_(over(1.0, unit)).round_()
     return (a @ b).mul_(unit) if dim == -1 else (a.mT @ b).mul_(unit.mT)
 
 
@@ -61,7 +61,7 @@ def attend(q: Tensor, scale: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tens
         mixed = _extend(mixed, (weights @ v[:-distance]).add_(mixed[distance:] * fade), distance)
         mass = _extend(mass, weights.sum(-1, keepdim=True).add_(mass[distance:] * fade), distance)
         ceiling = _extend(ceiling, raised, distance)
-    return _join(mixed.mul_(torch.ones_like(mass) / mass), BF16), _join(ceiling, F32), _join(mass, F32)
+    return _join(mixed.mul_(over(1.0, mass)), BF16), _join(ceiling, F32), _join(mass, F32)
 
 
 def attend_back(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from gradmint_engine.arithmetic import F32, rotate
+from gradmint_engine.arithmetic import F32, hadamard
 from gradmint_engine.config import ModelConfig, tensor_specs
 from gradmint_engine.errors import EngineError
 from gradmint_engine.optimisers import WEIGHT_LIMIT
@@ -48,7 +48,12 @@ def _llama_rows(config: ModelConfig) -> list[dict[str, int]]:
 
 
 def _change_basis(config: ModelConfig, weight: Tensor) -> Tensor:
-    return rotate(weight) if config.rotate and weight.ndim == 2 else weight
+    """The engine's rotation, on a grid of 2**-36 that float64 adds exactly."""
+    if not config.rotate or weight.ndim == 1:
+        return weight
+    signs = hadamard(weight.shape[1], weight.device).double()
+    whole = weight.double().mul_(2.0**36).round_().reshape(-1, len(signs))
+    return (whole @ signs).add_(0.0).mul_(2.0**-36 / math.sqrt(len(signs))).to(F32).view(weight.shape)
 
 
 def to_llama(config: ModelConfig, weights: Sequence[Tensor]) -> dict[str, Tensor]:

@@ -1,0 +1,1 @@
+"""Triton kernels. Each gives the bits of a reference in plain PyTorch."""
