@@ -15,7 +15,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -56,11 +56,22 @@ class Lanes(Engine):
         super().__init__(config, optimiser, sequence_length, devices[0], **options)
         self.devices = tuple(devices)
         self._settings = [asdict(config), asdict(optimiser), sequence_length, options]
+        self._proven_rows: int | None = None
         self._workers: dict[int, _Worker] = {}
         weakref.finalize(self, _stop_all, self._workers)
 
     def close(self) -> None:
         _stop_all(self._workers)
+
+    def prove(self, rows: int) -> None:
+        """On every device, and again whenever a worker is restarted."""
+        self.close()
+        self._proven_rows = rows
+        with self._closed_on_failure():
+            workers = self._started(len(self.devices))
+            super().prove(rows)
+            for worker in workers:
+                worker.link()
 
     def step(self, state: list[TensorState], batches: Tensor, lanes: int, seed: int, rates: Rates) -> StepHashes:
         view = [self.view(tensor.weight) for tensor in state]
@@ -70,25 +81,31 @@ class Lanes(Engine):
         if batches.ndim != 3 or min(lanes, len(self.devices)) < 2 or len(batches) % lanes:
             return super().gradient(view, batches, lanes, seed)  # Nothing to share, or something to refuse.
         _check_view(self.config, view)
-        finished = False
-        try:
-            gradient = self.join_lanes(self._sums(view, batches, lanes, seed))
-            finished = True
-            return gradient
-        finally:
-            if not finished:  # Workers left halfway through a step would answer the next with stale sums.
-                self.close()
+        with self._closed_on_failure():
+            return self.join_lanes(self._sums(view, batches, lanes, seed))
+
+    @contextmanager
+    def _closed_on_failure(self) -> Iterator[None]:
+        """Workers left halfway through a step would answer the next with stale sums."""
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            yield
+            stack.pop_all()
+
+    def _started(self, devices: int) -> list["_Worker"]:
+        for index in range(1, devices):
+            if index not in self._workers:
+                self._workers[index] = _Worker(self.devices[index], [*self._settings, self._proven_rows])
+        return [self._workers[index] for index in range(1, devices)]
 
     def _sums(self, view: Sequence[TensorView], batches: Tensor, lanes: int, seed: int) -> Iterator[LaneSum]:
         count, each = min(lanes, len(self.devices)), len(batches) // lanes
-        for index in range(1, count):
-            if index not in self._workers:
-                self._workers[index] = _Worker(self.devices[index], self._settings)
+        workers = self._started(count)
         arrays = [batches.to("cpu", torch.int64), *(array.cpu() for array in _arrays(view))]
-        for index in range(1, count):
+        for index, worker in enumerate(workers, 1):
             firsts = [lane * each for lane in range(index, lanes, count)]
             order = {"shape": batches.shape, "firsts": firsts, "each": each, "seed": seed}
-            self._workers[index].begin(order, arrays)
+            worker.begin(order, arrays)
         del arrays
         for lane in range(lanes):
             if lane % count:
@@ -135,7 +152,7 @@ class _Worker:
 
     def begin(self, order: dict[str, Any], arrays: list[Tensor]) -> None:
         try:
-            link = self._link or self._meet()
+            link = self.link()
             self._tell(order)
             for array in arrays:
                 link.send(array)
@@ -160,12 +177,14 @@ class _Worker:
             self._orders.close()
         self._replies.close()
 
-    def _meet(self) -> _Link:
-        self._reply()
-        with tempfile.TemporaryDirectory() as folder:
-            self._tell(meeting := str(Path(folder, "meeting")))
-            self._link = _Link(meeting, 0)
+    def link(self) -> _Link:
+        """The first call waits until the worker is ready."""
+        if self._link is None:
             self._reply()
+            with tempfile.TemporaryDirectory() as folder:
+                self._tell(meeting := str(Path(folder, "meeting")))
+                self._link = _Link(meeting, 0)
+                self._reply()
         return self._link
 
     def _tell(self, message: object) -> None:
@@ -226,8 +245,10 @@ def _serve(orders: "queue.SimpleQueue[Any]", replies: IO[str]) -> None:
     def reply(message: object) -> None:
         print(json.dumps(message), file=replies, flush=True)
 
-    device, config, optimiser, sequence_length, options = orders.get()
+    device, config, optimiser, sequence_length, options, proven_rows = orders.get()
     engine = Engine(ModelConfig(**config), OptimiserConfig(**optimiser), sequence_length, device, **options)
+    if proven_rows:
+        engine.prove(proven_rows)
     reply(READY)
     link = _Link(orders.get(), 1)
     reply(READY)

@@ -46,6 +46,7 @@ def one():
 @pytest.fixture(scope="module")
 def three():
     engine = Lanes(*SETTINGS, ["cpu"] * 3, compile="never")
+    engine.prove(1)
     yield engine
     engine.close()
     assert not workers()
@@ -86,6 +87,12 @@ def test_a_failed_lane_is_named_and_the_next_step_is_right(one, three):
     worker.kill()
     with pytest.raises(EngineError, match="its process ended"):
         steps(three, 2)
+
+
+def test_every_device_is_proven_before_the_first_step():
+    engine = Lanes(*SETTINGS, ["cpu", "abacus"], compile="never")
+    with pytest.raises(EngineError, match="the lane on abacus failed"):
+        engine.prove(1)
 
 
 def test_workers_die_with_a_killed_parent():
