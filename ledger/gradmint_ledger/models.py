@@ -4,8 +4,6 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
-from gradmint_protocol.chain import PayProof
-from gradmint_protocol.spec import Spec
 from gradmint_protocol.verdicts import Outcome
 
 Item = TypeVar("Item")
@@ -96,10 +94,6 @@ class Claim(Answer):
     retained: Amount
     proof: list[Digest]
 
-    def pay_proof(self) -> PayProof:
-        leaf = {"wallet": self.wallet, "released": self.released, "retained": self.retained}
-        return PayProof.model_validate({"pay": leaf, "proof": self.proof})
-
 
 class Job(Answer):
     run: int
@@ -163,7 +157,6 @@ class Run(Answer):
 
 
 class RunDetail(Run):
-    spec: Spec | None
     invite: str
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, select, true, union
 
 from gradmint_ledger.columns import ChainHex
 from gradmint_ledger.index.pay import proof_of
-from gradmint_ledger.models import Account, Claim, Holdings, Page, Position, Transfer
+from gradmint_ledger.models import Account, Claim, Holdings, Page, Transfer
 from gradmint_ledger.queries.paging import Missing, Window
 from gradmint_ledger.schema import balances, books, earnings, pay_leaves, positions, runs, transfers, validators
 from gradmint_protocol.chain import PayLeaf
@@ -75,20 +75,14 @@ def account(connection: Connection, address: str) -> Account:
     return Account.model_validate(own | sums)
 
 
-def _claim(connection: Connection, address: str, position: Position) -> Claim | None:
-    query = select(*pay_leaves.c["wallet", "released", "retained"], books.c.round, books.c.pay_root)
-    query = query.where(pay_leaves.c.wallet == address, pay_leaves.c.run == position.run, books.c.run == position.run)
-    if (row := connection.execute(query.join_from(pay_leaves, books, true())).first()) is None:
-        return None
-    proof = proof_of(connection, position.run, PayLeaf(wallet=address, released=row.released, retained=row.retained))
-    return Claim(**row._asdict(), run=position.run, claimable=position.claimable, proof=[node.hex() for node in proof])
-
-
 def claim(connection: Connection, address: str, run: int) -> Claim:
-    for position in account(connection, address).runs:
-        if position.run == run and (found := _claim(connection, address, position)):
-            return found
-    raise Missing(f"{address} has no vested pay in run {run}")
+    query = select(*pay_leaves.c["wallet", "run", "released", "retained"], *books.c["round", "pay_root"])
+    query = query.where(pay_leaves.c.wallet == address, pay_leaves.c.run == run, books.c.run == pay_leaves.c.run)
+    if (row := connection.execute(query).first()) is None:
+        raise Missing(f"{address} has no vested pay in run {run}")
+    proof = proof_of(connection, run, PayLeaf(wallet=address, released=row.released, retained=row.retained))
+    claimable = next(position.claimable for position in account(connection, address).runs if position.run == run)
+    return Claim(**row._asdict(), claimable=claimable, proof=[node.hex() for node in proof])
 
 
 def transfer_page(connection: Connection, window: Window, address: str | None = None) -> Page[Transfer]:

@@ -102,16 +102,10 @@ def slash(connection: Connection, id: str) -> SlashDetail:
     return SlashDetail(**_slash(row), evidence_urls=list(_evidence_sources(connection, row.evidence)))
 
 
-def slash_for(connection: Connection, evidence: str) -> str:
-    row = connection.execute(select(slashes).where(slashes.c.evidence == evidence).limit(1)).first()
-    if row is None:
-        raise Missing(f"no slash names the evidence {evidence}")
-    return f"{row.block}-{row.place}"
-
-
 def evidence_source(connection: Connection, evidence: str) -> str:
     """Drawn by stake, so that asking again gets past a validator that is away."""
-    slash_for(connection, evidence)
+    if connection.scalar(select(slashes.c.block).where(slashes.c.evidence == evidence).limit(1)) is None:
+        raise Missing(f"no slash names the evidence {evidence}")
     if not (sources := _evidence_sources(connection, evidence)):
         raise Missing("no validator has an address from which the evidence could be fetched")
     return random.choices(list(sources), [float(stake) + 1 for stake in sources.values()])[0]

@@ -1,0 +1,1 @@
+"""Pages rendered on the server. They run no script and load nothing from elsewhere."""
