@@ -21,7 +21,7 @@ from gradmint_protocol.draws import is_quorum
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import ZERO_HASH, Hash, digest
 from gradmint_protocol.messages import Commitment, Delegation, Job, Opening, Seat, Ticket, find_work
-from gradmint_training.job import Carried, Finished, Learner, train
+from gradmint_training.job import Carried, Finished, Learner
 from gradmint_training.opening import open_job
 from gradmint_training.public_model import catch_up
 from gradmint_training.task import Task
@@ -86,7 +86,7 @@ class Miner:
             task = Task(self.rig.workshop, self.job(state, seat))
             log.info("round %d: training on %s tokens", state.round, f"{task.spec.work.tokens(seat.size):,}")
             began = time.monotonic()
-            finished = train(task, carried, self.learner, self.rig.checkpoints(), self._watcher(state, seat))
+            finished = self.rig.train(task, carried, self.learner, self._watcher(state, seat))
         except Dropped as reason:
             log.info("round %d: job dropped: %s", state.round, reason)
             return None

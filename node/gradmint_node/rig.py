@@ -2,33 +2,37 @@
 
 import gc
 import logging
+import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 import torch
 
 from gradmint_engine.config import Rates, parameter_count
+from gradmint_engine.engine import StepHashes
 from gradmint_engine.state import fresh_state
 from gradmint_network.files import write_atomically
+from gradmint_node.shelf import shelve, shelve_state
+from gradmint_node.sizing import Pace, Storage, measure_pace, memory_storage, state_bytes, storage
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.records import Fetch
 from gradmint_protocol.spec import Spec
-from gradmint_training.job import checkpoint_steps
+from gradmint_training.job import Carried, Finished, Learner, State, checkpoint_steps, train
 from gradmint_training.snapshot import decode_snapshot, encode_snapshot, model_hash
-from gradmint_training.task import Workshop, proven_engine
+from gradmint_training.task import Task, Workshop, proven_engine
+from gradmint_training.trace import Step
 
 log = logging.getLogger(__name__)
-TIME_SHARE = 0.9  # of the run's job_seconds, leaving the rest for the upload
-MEMORY_SHARE = 0.25  # of what is free, for checkpoints
 STATE_BYTES = 12  # a parameter, at most
-MAX_CHECKPOINTS = 32  # past this many checkpoints, recomputing from the nearest costs next to nothing
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """With `max_checkpoint_bytes`, checkpoints take that much memory and no disk."""
+
     device: str = "auto"
     max_vram_bytes: int | None = None
     max_checkpoint_bytes: int | None = None
@@ -36,48 +40,94 @@ class Hardware:
 
 
 def fitting_size(step_seconds: Callable[[int], float], spec: Spec, lanes: int) -> int:
-    """A step costs a fixed time plus a time for each micro-batch, so two measurements give both."""
-    step_seconds(lanes)  # warms up
-    one, two = step_seconds(lanes), step_seconds(2 * lanes)
-    each = max(two - one, two / 20)
-    spare = TIME_SHARE * spec.timing.job_seconds / spec.work.steps - (one - each)
-    return lanes * max(1, min(spec.work.max_size // lanes, int(spare / each)))
+    return measure_pace(step_seconds, spec, lanes).size(spec)
+
+
+class _Attended(Learner):
+    """Another learner, with its steps timed and the state before some of them put on disk."""
+
+    def __init__(self, learner: Learner, shelved_steps: set[int], folder: Path) -> None:
+        self._learner, self._shelved_steps, self._folder = learner, shelved_steps, folder
+        self.start, self.compress = learner.start, learner.compress  # type: ignore[method-assign]
+        self.checkpoints: dict[int, State] = {}
+        self.seconds: list[float] = []
+
+    def step(self, task: Task, state: State, step: int) -> StepHashes:
+        if step in self._shelved_steps:
+            try:
+                self.checkpoints[step] = shelve_state(state, self._folder)
+            except OSError as error:
+                log.warning("no checkpoint of step %d, so the opening may be slow: %s", step, error)
+        began = time.monotonic()
+        hashes = self._learner.step(task, state, step)
+        self.seconds.append(time.monotonic() - began)
+        return hashes
 
 
 class Rig:
     def __init__(self, spec: Spec, fetch: Fetch, hardware: Hardware, folder: Path) -> None:
-        self._spec, self._hardware, self._saved = spec, hardware, folder / "model"
+        self._spec, self._hardware, self._folder, self._saved = spec, hardware, folder, folder / "model"
         self.workshop = Workshop(spec, fetch, proven_engine(spec, hardware.device, hardware.max_vram_bytes))
         self.lanes = len(hardware.device.split(","))
+        self.storage = self._storage()
         self._restore()
-        self.size = hardware.size or self._measure()
+        self._pace = None if hardware.size or spec.work.max_size <= self.lanes else self._measure()
+        self._step_seconds: list[float] = []
+        self.size = self._pace.size(spec) if self._pace else hardware.size or spec.work.max_size
         log.info("training on %s (%s) at size %d", self.workshop.engine.device, self.workshop.engine.backend, self.size)
 
-    def _measure(self) -> int:
-        work, engine = self._spec.work, self.workshop.engine
-        if work.max_size <= self.lanes:
-            return work.max_size
+    def _storage(self) -> Storage:
+        parameters, state = parameter_count(self.workshop.config), state_bytes(self.workshop.config)
+        if self._hardware.max_checkpoint_bytes:
+            return memory_storage(self._spec, state, self._hardware.max_checkpoint_bytes)
+        free = psutil.virtual_memory().available, shutil.disk_usage(self._folder).free
+        chosen = storage(self._spec, parameters, state, *free)
+        if chosen.on_disk:
+            gigabytes = chosen.on_disk * state / 1e9
+            log.info("memory is short, so each job writes %.1f GB of checkpoints to %s", gigabytes, self._folder)
+        return chosen
+
+    def _measure(self) -> Pace:
+        engine = self.workshop.engine
         weights = self.workshop.weights(self.workshop.held[0] if self.workshop.held else self._spec.first_model)
         state = fresh_state(engine.config, weights, engine.device)
 
         def step_seconds(size: int) -> float:
-            tokens = torch.randint(engine.config.vocabulary, (size, work.rows, work.sequence_length + 1))
             began = time.monotonic()
-            engine.step(state, tokens, self.lanes, 0, Rates(0.0, 0.0, 1))
+            self.try_step(state, size)
             return time.monotonic() - began
 
-        return fitting_size(step_seconds, self._spec, self.lanes)
+        return measure_pace(step_seconds, self._spec, self.lanes)
+
+    def try_step(self, state: State, size: int) -> None:
+        work, engine = self._spec.work, self.workshop.engine
+        tokens = torch.randint(engine.config.vocabulary, (size, work.rows, work.sequence_length + 1))
+        engine.step(state, tokens, self.lanes, 0, Rates(0.0, 0.0, 1))
+
+    def train(
+        self, task: Task, carried: Carried | None, learner: Learner, watch: Callable[[int, Step], None]
+    ) -> Finished:
+        steps = sorted(checkpoint_steps(task.spec.work.steps, state_bytes=1, memory_bytes=self.storage.checkpoints))
+        in_memory = self.storage.in_memory
+        attended = _Attended(learner, set(steps[in_memory:]), self._folder)
+        self._step_seconds = attended.seconds
+        finished = train(task, carried, attended, steps[:in_memory], watch)
+        finished.learner = learner
+        finished.checkpoints |= attended.checkpoints
+        if (after := finished.after) and self.storage.carries_on_disk:
+            try:
+                state, errors = shelve_state(after.state, self._folder), shelve(after.errors, self._folder)
+                finished.after = replace(after, state=state, errors=errors)
+            except OSError as error:
+                log.warning("the stint's state stays in memory: %s", error)
+        return finished
 
     def learn_speed(self, size: int, seconds: float) -> None:
-        """From a whole job, real or projected. The size moves when the next stint starts."""
-        if self._hardware.size is None:
-            fitting = int(size * TIME_SHARE * self._spec.timing.job_seconds / seconds)
-            self.size = max(1, min(self._spec.work.max_size, fitting))
-
-    def checkpoints(self) -> set[int]:
-        state_bytes = STATE_BYTES * parameter_count(self.workshop.config)
-        memory = self._hardware.max_checkpoint_bytes or int(MEMORY_SHARE * psutil.virtual_memory().available)
-        return checkpoint_steps(self._spec.work.steps, state_bytes, min(memory, MAX_CHECKPOINTS * state_bytes))
+        """From the last job, whose whole time is real or projected. The size moves when the next stint starts."""
+        if self._pace and self._step_seconds:
+            step_seconds = sum(self._step_seconds) / len(self._step_seconds)
+            self._pace = self._pace.having_taken(size, step_seconds)
+            self.size = self._pace.size(self._spec, max(0.0, seconds - step_seconds * self._spec.work.steps))
 
     def _restore(self) -> None:
         if self._saved.exists():
