@@ -52,7 +52,12 @@ PRESETS = {
     "1b": Preset(
         Model(vocabulary=49152, width=2048, hidden=8192, layers=16, heads=32, kv_heads=8, head_size=64, tied=True),
         _BPE,
-        Settings(name="1b", work=_home_work(rounds=500, sequence_length=2048, rows=2)),
+        # Jobs are long, so that a gaming PC trains most of the time and writes few checkpoints: docs/planning.md.
+        Settings(
+            name="1b",
+            work=_home_work(rounds=100, sequence_length=2048, rows=2).but(steps=500, max_size=512),
+            timing=Timing(job_seconds=10_800, grace_seconds=600, opening_seconds=1800, audit_seconds=3600),
+        ),
     ),
     "continue": Preset(
         None,
