@@ -72,7 +72,7 @@ def _self_test(devices: list[str], compiled: bool) -> tuple[list[dict[str, Any]]
     from gradmint_engine.selftest import check_backends
 
     backends, fault = [], None
-    for device in dict.fromkeys([str(open_device(name)) for name in devices]):
+    for device in dict.fromkeys([str(open_device(name.strip())) for name in devices]):
         say(f"Training on the stored vectors with each backend of {device}")
         results = check_backends(device, compiled)
         backends += [{**asdict(result), "device": device} for result in results]
