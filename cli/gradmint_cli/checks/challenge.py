@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradmint_cli.options import Route
 from gradmint_cli.purse import Purse
-from gradmint_network.keys import wallet_address
+from gradmint_network.keys import wallet_address, wallet_file
 from gradmint_network.run_view import RunView
+from gradmint_node.profile import PROFILE_FILE, read_profile
 from gradmint_protocol.draws import includes_honest
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.fees import challenge_deposit
@@ -16,7 +18,12 @@ from gradmint_protocol.units import format_tokens
 class Challenger:
     """Made before a replay, so that a wrong password or an empty wallet isn't found hours later."""
 
-    def __init__(self, view: RunView, wallet: Path, jobs: Sequence[Commitment]) -> None:
+    def __init__(self, view: RunView, wallet: Path, route: Route, jobs: Sequence[Commitment]) -> None:
+        folder = wallet_file(wallet).parent
+        if (folder / PROFILE_FILE).exists() and read_profile(folder).routed and not (route.tor or route.proxy):
+            raise BadInput(
+                f"the node in {folder} hides its address, and a deposit would reveal it; add --tor or --proxy"
+            )
         self._view, purse = view, Purse(view, wallet, wallet_address(wallet))
         if not (deposits := self.deposits(jobs)):
             raise BadInput(
@@ -25,6 +32,8 @@ class Challenger:
             )
         if (needed := min(deposits.values())) > view.network.token.balance_of(purse.address):
             raise BadInput(f"a challenge takes a deposit of {format_tokens(needed)} tokens, more than the wallet holds")
+        if not view.network.chain.gas_balance(purse.address):
+            raise BadInput("the wallet has none of the chain's coin to pay for a challenge's gas; send it some")
         self._account = purse.account
 
     def deposits(self, jobs: Sequence[Commitment]) -> dict[Commitment, int]:

@@ -80,7 +80,7 @@ def command(
 
         seals = Seals(view)
         jobs = seals.jobs_of(miner, round)
-        challenger = Challenger(view, wallet, jobs) if challenge else None
+        challenger = Challenger(view, wallet, route, jobs) if challenge else None
         replayer = Replayer(view, device)
         audits = [replayer.audit(seals.stint_through(job)) for job in jobs]
         suspects = [audit for audit in audits if audit.fraud] or audits
@@ -123,8 +123,8 @@ def _challenge(challenger: "Challenger", audits: Sequence["Audit"], yes: bool) -
             say(f"The job of mining key {job.miner.hex()} can't be challenged any more.")
             continue
         outlook = "is false, so the deposit comes back" if audit.fraud else "holds, so expect to lose the deposit"
-        question = f"The job {outlook}. Challenge it with {format_tokens(deposit)} tokens?"
-        if yes or click.confirm(question, err=True):
+        say(f"The job of mining key {job.miner.hex()} {outlook}.")
+        if yes or click.confirm(f"Challenge it with {format_tokens(deposit)} tokens?", err=True):
             number = challenger.send(job, deposit)
             sent.append({"number": number, "mining_key": job.miner.hex(), "deposit": str(deposit)})
     return sent
