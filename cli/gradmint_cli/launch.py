@@ -42,6 +42,8 @@ def plan_launch(settings: Settings, model: Model | Path, corpus: Corpus) -> Laun
         if manifest.tokenizer == "bytes" or manifest.vocabulary > shape.vocabulary:
             raise BadInput(f"the corpus was not tokenised for this model; prepare it with --tokenizer {model}")
     else:
+        if model.width % model.heads:
+            raise BadInput("model.width must be a multiple of model.heads, or transformers won't load the export")
         shape = model.but(vocabulary=manifest.vocabulary)
     inputs = {"arithmetic": ARITHMETIC_VERSION, "model": shape, "corpus": corpus.root, "imported": weights is not None}
     spec = Spec.model_validate(dict(settings) | inputs | {"first_model": ZERO_HASH})

@@ -41,9 +41,10 @@ class RunView:
         scratch: Path | None = None,
         mirrors: Sequence[str] = (),
         without: str = "",
+        rpc_transport: Transport | None = None,
     ) -> None:
         self.transport, self.invite, self.mirrors, self._without = transport, invite, tuple(mirrors), without
-        self.network = Network.of(Chain(rpc_post(transport, rpc_urls or invite.rpc_urls)), invite.run)
+        self.network = Network.of(Chain(rpc_post(rpc_transport or transport, rpc_urls or invite.rpc_urls)), invite.run)
         if invite.run.number >= self.network.run_count():
             raise BadInput(f"the network has no run {invite.run.number}; check the invite")
         self.run = self.network.run(invite.run.number)

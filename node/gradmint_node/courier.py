@@ -13,7 +13,7 @@ from gradmint_protocol.messages import Commitment, Opening, Ticket
 from gradmint_protocol.spec import Timing
 
 log = logging.getLogger(__name__)
-# A validator's first draw and an earlier auditor's that it takes over. More would only be a way to waste a miner's time.
+# A validator's first draw and an earlier auditor's that it takes over. More would only waste the miner's time.
 OPENINGS_EACH = 2
 
 
@@ -59,7 +59,7 @@ class Courier:
         while not until.is_set():
             try:
                 attempt()
-            except GradmintError as error:
+            except (GradmintError, OSError) as error:
                 self.faults[peer.url] = str(error)
                 until.wait(pause)
                 pause = min(1.5 * pause, self._timing.turn_seconds / 2)

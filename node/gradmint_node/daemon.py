@@ -51,7 +51,7 @@ def persist(
     while not stop.is_set():
         try:
             return attempt()
-        except faults as error:
+        except (faults, OSError) as error:
             if pause > 1:  # a validator that is a moment behind the chain is no news
                 log.warning("%s; trying again in %.0f s", error, pause)
             stop.wait(pause)
@@ -122,5 +122,5 @@ def _is_seated(miner: Miner, state: RunState) -> bool:
 def _try_clerk(clerk: Clerk, state: RunState) -> None:
     try:
         clerk.update(state)
-    except GradmintError as error:
+    except (GradmintError, OSError) as error:
         log.info("verdicts and pay will be collected next round: %s", error)

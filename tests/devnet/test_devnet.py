@@ -95,7 +95,7 @@ def test_ctrl_c_leaves_nothing_and_the_run_resumes_to_balances_that_all_agree_on
     ("arguments", "cause"),
     [
         (["--data", "missing.txt"], "missing.txt"),
-        (["--data", "empty.txt"], "no text"),
+        (["--data", "empty.txt"], "is empty"),
         (["--data", "small.txt"], "too small"),
         (["--miners", "0"], "--miners"),
         (["--rounds", "many"], "--rounds"),

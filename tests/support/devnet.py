@@ -26,7 +26,7 @@ TINY = {
 }
 
 
-def gradmint(*arguments, status=0, timeout_s=300, **options):
+def gradmint(*arguments, status=0, timeout_s=240, **options):
     done = subprocess.run(
         [*GRADMINT, *map(str, arguments)], capture_output=True, text=True, timeout=timeout_s, **options
     )

@@ -47,7 +47,7 @@ class Namespace:
         )
         self._stack.enter_context(holder)
         assert holder.stdout.readline(), "this machine does not allow network namespaces"
-        self.prefix = ["nsenter", f"--target={holder.pid}", "--net"]
+        self.pid, self.prefix = holder.pid, ["nsenter", f"--target={holder.pid}", "--net"]
         self.prefix += [] if as_root else ["--user", "--preserve-credentials"]
 
     def start(self, command, env=None, **options):

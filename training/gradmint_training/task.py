@@ -45,9 +45,9 @@ def make_engine(spec: Spec, device: str = "auto", **options: Any) -> Engine:
 def proven_engine(spec: Spec, device: str, max_vram_bytes: int | None = None) -> Engine:
     """An engine that has shown the right bits on this machine. `device` may name several, with commas."""
     shapes = model_config(spec), optimiser_config(spec), spec.work.sequence_length
-    engine = Lanes(*shapes, device.split(",")) if "," in device else Engine(*shapes, device)
-    if hasattr(engine, "prove"):
-        engine.prove(spec.work.rows)
+    devices, limit = [name.strip() for name in device.split(",")], max_vram_bytes
+    engine = Lanes(*shapes, devices, memory_limit=limit) if devices[1:] else Engine(*shapes, device, memory_limit=limit)
+    engine.prove(spec.work.rows)
     return engine
 
 

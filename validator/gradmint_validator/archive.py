@@ -42,19 +42,19 @@ class Archive:
 
     def copy_inputs(self) -> None:
         context = self._context
-        if not context.journal.mark("inputs"):
+        if not context.journal.number("inputs"):
             if context.spec.imported:
                 self._keep(context.spec.first_model, snapshot_bytes(context.config))
             for address, limit_bytes in Corpus(context.spec.corpus, context.view.fetch).blobs():
                 self._keep(address, limit_bytes)
-            context.journal.set_mark("inputs", 1)
+            context.journal.set("inputs", 1)
 
     def copy_rounds(self, book: Book) -> None:
         """Those that this validator didn't sign, or missed."""
         context, journal = self._context, self._context.journal
-        for round in range(min(journal.mark("copied"), book.round), book.round):
+        for round in range(min(journal.number("copied"), book.round), book.round):
             self._copy_round(context.view.summary_of(round), is_open=round >= _oldest_open(book) - 1)
-            journal.set_mark("copied", round + 1)
+            journal.set("copied", round + 1)
 
     def _copy_round(self, summary: Summary, is_open: bool) -> None:
         context, journal = self._context, self._context.journal

@@ -14,7 +14,7 @@ from gradmint_protocol.messages import Commitment, Opening, Receipt, Ticket, has
 from gradmint_training.opening import opening_limit
 from gradmint_validator.context import Context
 
-MAX_UNBONDED_TICKETS = 4096
+SPARE_TICKETS = 4096
 # With most of the bonded size missing, a round is sealed after this many times the length of a job.
 PATIENCE_JOBS = 4
 
@@ -51,17 +51,17 @@ class Desk:
         if known and known[0] == ticket:
             return
         check_ticket(self.book, ticket)
-        account = self.book.accounts.get(ticket.delegation.wallet)
+        spec, account = self._context.spec, self.book.accounts.get(ticket.delegation.wallet)
         is_stranger = ticket.miner not in self.seats and not ticket.leaves
-        if is_stranger and not has_work(ticket, self._context.spec.pay.newcomer_work_bits):
+        if is_stranger and not has_work(ticket, spec.pay.newcomer_work_bits):
             raise BadInput("a miner with no seat in this round must send its ticket with proof of work")
         with self._lock:
             known = self._tickets.get(ticket.miner)
             if not known and ticket.miner not in self.seats:
                 if ticket.leaves:
                     return
-                if len(self._tickets) >= MAX_UNBONDED_TICKETS + 4 * self._context.spec.work.max_miners or (
-                    not (account and account.bond) and self._unbonded >= MAX_UNBONDED_TICKETS
+                if len(self._tickets) >= SPARE_TICKETS + 4 * spec.work.max_miners or (
+                    not (account and account.bond) and self._unbonded >= SPARE_TICKETS + spec.pay.newcomer_seats
                 ):
                     raise Unreachable("this round has all the tickets that it can take; try the next")
                 self._unbonded += not (account and account.bond)

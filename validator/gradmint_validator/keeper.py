@@ -66,24 +66,24 @@ class Keeper:
         context, view = self.context, self.context.view
         block, state, _ = view.look()
         before = self.state
-        is_same_round = before is not None and before.summary == state.summary
-        if before is None or not is_same_round or before.seal not in (None, state.seal):
+        if before is None or before.summary != state.summary or (self.auditor and before.seal != state.seal):
             book = view.book(state)
             undone = before is not None and state.round <= before.round
             self.casework.begin_round(book, view.summary(state.summary) if state.summary else None, undone)
             self.desk, self.auditor, self._settler = Desk(context, book), None, None
-            self.state, self._canvass, self._ready_at = state.but(seal=None), None, None
+            self._canvass = self._ready_at = None
             if state.round:
                 log.info("run %d: round %d is settled", book.run.number, state.round - 1)
+        self.state = state
         assert self.desk
         if self.auditor is None and (state.seal or not self.desk.book.roster):
+            self.desk.closed = True
             board = Board(context, SealedRound(self.desk.book, view.seal(state.seal) if state.seal else None))
             public_loss = view.summary(state.summary).eval_loss if state.summary else None
-            self.desk.closed = True
-            self.auditor = self.auditor_kind(context, self.desk, board, self.casework, public_loss)
-            self.auditor.publish()
-            self._settler, self._canvass, self._ready_at = Settler(self.auditor, state), None, None
-        self.state = state
+            auditor = self.auditor_kind(context, self.desk, board, self.casework, public_loss)
+            auditor.publish()
+            self.auditor, self._settler = auditor, Settler(auditor, state)
+            self._canvass = self._ready_at = None
         return block, state
 
     def seal(self, desk: Desk) -> None:

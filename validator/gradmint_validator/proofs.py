@@ -8,7 +8,7 @@ from gradmint_network.api import MinerVerdicts
 from gradmint_network.run_view import RunView
 from gradmint_protocol.book import BOOK_LIMIT_BYTES, Book, Summary
 from gradmint_protocol.chain import PayProof
-from gradmint_protocol.errors import Unreachable
+from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.messages import SeatProof
 from gradmint_protocol.verdicts import VerdictProof, Verdicts
@@ -48,7 +48,8 @@ class _VerdictProofs:
 class Proofs:
     def __init__(self, view: RunView) -> None:
         self._view = view
-        self._lock = threading.Lock()  # a round's miners all ask at once, and each tree is built once
+        # A round's miners all ask at once, and each tree is built once.
+        self._books_lock, self._verdicts_lock = threading.Lock(), threading.Lock()
         self._books = lru_cache(CACHED_ROUNDS)(self._read_book)
         self._verdicts = lru_cache(CACHED_ROUNDS)(lambda blob: _VerdictProofs(Verdicts.load(view.fetch, blob)))
 
@@ -67,17 +68,20 @@ class Proofs:
             else self._view.summary_of(round)
         )
 
+    def _book(self, round: int) -> _BookProofs:
+        if round < self._view.last_state().round - CACHED_ROUNDS:
+            raise BadInput(f"round {round}'s book is no longer kept; ask about the latest")
+        summary = self._summary(round)
+        with self._books_lock:
+            return self._books(summary.book)
+
     def seat(self, round: int, miner: bytes) -> SeatProof | None:
-        summary = self._summary(round - 1)
-        with self._lock:
-            return self._books(summary.book).seat(miner)
+        return self._book(round - 1).seat(miner)
 
     def pay(self, round: int, wallet: str) -> PayProof | None:
-        summary = self._summary(round)
-        with self._lock:
-            return self._books(summary.book).pay(wallet)
+        return self._book(round).pay(wallet)
 
     def verdicts(self, round: int, miner: bytes) -> MinerVerdicts:
         summary = self._summary(round)
-        with self._lock:
+        with self._verdicts_lock:
             return self._verdicts(summary.verdicts).of(miner)

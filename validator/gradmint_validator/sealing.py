@@ -13,6 +13,8 @@ def vote_on_seal(context: Context, desk: Desk, seal: Seal, proposer: str) -> Vot
     """Signs only a seal whose contents are stored here, and that holds all that got a receipt here."""
     if (seal.run, seal.round) != (desk.book.run, desk.book.round):
         raise CheckFailed("the seal is for another run or round")
+    if not desk.seats:
+        raise CheckFailed("a round with no miners has no seal")
     counts = Counter(commitment.miner for commitment in seal.commitments)
     if len(set(seal.commitments)) < len(seal.commitments) or max(counts.values(), default=0) > 2:
         raise CheckFailed("the seal repeats a commitment")

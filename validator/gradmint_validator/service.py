@@ -31,7 +31,7 @@ from gradmint_validator.worker import Home, Worker
 
 log = logging.getLogger(__name__)
 COMPLAINT_SECONDS = 10
-MEASURE_SECONDS = 600
+MEASURING_SHARE = 0.005
 SHORTEST_TICK_SHARE = 0.2  # of poll_seconds, however often messages arrive
 
 
@@ -45,6 +45,7 @@ class Setup:
     broker: str | None = None
     device: str | None = "auto"  # None leaves all the work to separate workers
     max_disk_bytes: int | None = None
+    rpc_transport: Transport | None = None  # for a chain node on this machine, which Tor can't reach
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Service:
         self.duties: dict[int, Duty] = {}
         self._threads: list[threading.Thread] = []
         self._faults: dict[str, tuple[float, str]] = {}
-        self._blob_bytes, self._measured_at = 0, float("-inf")
+        self._blob_bytes, self._measure_at = 0, 0.0
         self._gas_wei = 0
 
     def run(self) -> None:
@@ -108,8 +109,9 @@ class Service:
 
     def _connect(self, invite: Invite) -> None:
         setup, scratch = self._setup, self.folder / "partial"
+        me = address_of(self.account)
         view = RunView(
-            self._transport, invite, setup.rpc_urls, self.store, scratch, setup.mirrors, address_of(self.account)
+            self._transport, invite, setup.rpc_urls, self.store, scratch, setup.mirrors, me, setup.rpc_transport
         )
         log.info("serving run %d, %r", invite.run.number, view.spec.name)
         journal = Journal(self.folder / "journals" / f"{invite.run.hash().hex()[:16]}.sqlite")
@@ -146,9 +148,11 @@ class Service:
             self._attempt(name, keep_up)
 
     def _excess_bytes(self) -> int:
-        limit = self._setup.max_disk_bytes
-        if limit or time.monotonic() - self._measured_at > MEASURE_SECONDS:
-            self._blob_bytes, self._measured_at = sum(entry.size for entry in self.store.entries()), time.monotonic()
+        """Listing the store takes longer as it grows, so it gets only a small share of the time."""
+        limit, began = self._setup.max_disk_bytes, time.monotonic()
+        if began > self._measure_at:
+            self._blob_bytes, now = sum(entry.size for entry in self.store.entries()), time.monotonic()
+            self._measure_at = now + (now - began) / MEASURING_SHARE
         return self._blob_bytes - limit if limit else 0
 
     def expects(self, blob: Hash) -> int | None:

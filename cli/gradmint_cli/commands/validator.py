@@ -14,6 +14,7 @@ import click
 from gradmint_cli.daemons import BYTES, LISTEN, start_logging, stop_on_signals
 from gradmint_cli.options import HOME, TOKENS, URL, Route, folder_option, mirror_option, route_options, unlock
 from gradmint_cli.output import json_option, report, say, table
+from gradmint_network.urls import is_private
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.units import checksummed, format_tokens
 
@@ -152,19 +153,24 @@ def run(
         raise BadInput("separate workers need a --broker to share with the validator")
     if not folder.is_dir() or not wallet_file(folder).exists():
         raise BadInput(f"{folder} holds no validator; make one with 'gradmint validator init'")
+    rpc_urls = route.rpc_urls or served[0].rpc_urls
+    has_own_chain = onion and not (route.tor or route.proxy) and all(map(is_private, rpc_urls))
     if onion and not route.proxy:
         route = Route(True, None, route.rpc_urls)  # dialling out directly would show peers where the onion is
     start_logging()
     stop = stop_on_signals()
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder))
-        transport = stack.enter_context(route.open(str(folder), served[0].rpc_urls))
+        transport = stack.enter_context(route.open(str(folder), rpc_urls))
+        direct = stack.enter_context(Route().open(rpc_urls=rpc_urls)) if has_own_chain else None
         from gradmint_network.server import serving
         from gradmint_network.tor import onion_service
         from gradmint_validator.api import validator_app
         from gradmint_validator.service import Service, Setup
 
-        setup = Setup(served, folder, route.rpc_urls, mirrors, blobs, broker, None if no_worker else device, max_disk)
+        setup = Setup(
+            served, folder, route.rpc_urls, mirrors, blobs, broker, None if no_worker else device, max_disk, direct
+        )
         service = (service_kind or Service)(setup, transport, stop)
         url = stack.enter_context(serving(validator_app(service), *listen))
         say(f"Validator {service.account.address} listens at {url}")

@@ -68,10 +68,8 @@ class Devnet:
             from gradmint_training.task import make_engine
 
             make_engine(launch.spec, device, compile="never")  # refuses a device that isn't there
-        tokens = launch.corpus.manifest.training_tokens
-        say(
-            f"Setting up in {self.layout.folder}: {options.model}, {launch.spec.work.rounds} rounds, {tokens:,} tokens of text"
-        )
+        rounds, tokens = launch.spec.work.rounds, launch.corpus.manifest.training_tokens
+        say(f"Setting up in {self.layout.folder}: {options.model}, {rounds} rounds, {tokens:,} tokens of text")
         from gradmint_cli.devnet.setup import set_up
 
         return set_up(self.layout, options, launch, self.transport, self.start_chain)

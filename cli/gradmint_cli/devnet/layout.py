@@ -18,17 +18,17 @@ PARTS = ("chain", "corpus", "creator", "ledger", "logs", "miners", "validators",
 
 
 class Options(Record):
-    data: str | None
-    model: str
-    miners: int | None
-    newcomers: int
-    validators: int
-    rounds: int | None
-    cheat: tuple[str, ...]
-    rogue: str | None
-    changes: tuple[str, ...]
-    rpc: str | None
-    broker: str | None
+    data: str | None = None
+    model: str = "nano"
+    miners: int | None = None
+    newcomers: int = 0
+    validators: int = 1
+    rounds: int | None = None
+    cheat: tuple[str, ...] = ()
+    rogue: str | None = None
+    changes: tuple[str, ...] = ()
+    rpc: str | None = None
+    broker: str | None = None
 
 
 class MinerPlan(Record):

@@ -55,7 +55,7 @@ class Reroller(Auditor):
         if self.report.serial == 0 and self.report.link:
             link = _made_up() if self.report.round % 2 == 0 else None
             self.report = self.report.but(link=link)
-            self.board.sealed.is_link = lambda validator, link: True  # type: ignore[method-assign]
+            self.board.sealed.check_report = lambda report, committee: None  # type: ignore[method-assign]
         super().publish()
 
 
@@ -68,6 +68,14 @@ class Pushy(Keeper):
 
 class Censoring(Pushy):
     auditor_kind = Censor
+
+    def tick(self) -> None:
+        """Also tries to seal rounds that have no miners, which the contract would allow."""
+        if self.desk and not self.desk.seats:
+            self.follow()
+            self.seal(self.desk)
+        else:
+            super().tick()
 
     def propose(self, round: int, draft: Seal | Proposal) -> None:
         if isinstance(draft, Seal):

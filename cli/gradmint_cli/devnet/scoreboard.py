@@ -43,8 +43,8 @@ class Scoreboard:
         earned = sum(self._total(outcome, "pay") for outcome in (Outcome.MERGED, Outcome.PASSED, Outcome.HELD))
         loss = "-" if summary.eval_loss is None else f"{summary.eval_loss:.4f}"
         say(
-            f"{time.monotonic() - self._began:4.0f} s  round {summary.round:<3} held-out loss {loss}  audits: {audits:<10}"
-            f"  pay: {rounded(earned)} earned, {rounded(self._total(Outcome.VESTED, 'pay'))} vested"
+            f"{time.monotonic() - self._began:4.0f} s  round {summary.round:<3} held-out loss {loss}  "
+            f"audits: {audits:<10}  pay: {rounded(earned)} earned, {rounded(self._total(Outcome.VESTED, 'pay'))} vested"
         )
         for verdict in verdicts:
             name = self._names.get(verdict.wallet, checksummed(verdict.wallet))

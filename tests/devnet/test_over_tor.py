@@ -1,0 +1,61 @@
+"""A whole run on a private Tor network, with the miner able to reach nothing but the SOCKS port."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support.operators import ask, create_run, deploy, rpc, serve
+from support.ports import wait_until
+from support.tor import jail, private_tor
+
+RPC_URL = "http://127.0.0.1:8545"
+PUBLISH_CHAIN = """
+import sys, time
+from pathlib import Path
+from gradmint_network.tor import onion_service
+with onion_service(Path(sys.argv[1]), 8545) as url:
+    print(url, flush=True)
+    time.sleep(3600)
+"""
+
+
+@pytest.mark.services
+def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path):
+    validator, node, payout = tmp_path / "validator", tmp_path / "node", "0x" + "12" * 20
+    with private_tor() as tor:
+        publisher = tor.start([sys.executable, "-c", PUBLISH_CHAIN, tmp_path / "chain"], stdout=subprocess.PIPE)
+        identity = ask(tor, "validator", "init", "--dir", validator, "--onion")
+        anvil = tor.start(["anvil", "--block-time", "0.5", "--mixed-mining"], stdout=subprocess.DEVNULL)
+        rpc(tor, RPC_URL, "anvil_setBalance", identity["address"], hex(10**21))
+        network = deploy(
+            tor, tmp_path, validator, RPC_URL, {identity["address"]: identity["url"]}, [identity["address"]]
+        )
+        onion_rpc = "--invite-rpc", publisher.stdout.readline().strip()
+        invite = create_run(
+            tor, tmp_path, validator, RPC_URL, network, validator / "blobs", *onion_rpc, rounds=2, idle_seconds=2
+        )
+        log = tmp_path / "validator.log"
+        serve(tor, log, "validator", "run", invite, "--dir", validator, "--onion", "--rpc", RPC_URL)
+        wait_until(lambda: "Published at" in log.read_text(), "the onion service", 180)
+
+        with tor.jail() as cell:
+            miner = serve(
+                cell, tmp_path / "node.log", "node", "run", invite, "--dir", node, "--tor", "--payout", payout
+            )
+            assert miner.wait(240) == 0, (tmp_path / "node.log").read_text()
+            status = ask(cell, "node", "status", "--dir", node, "--tor")
+            balance = ask(cell, "wallet", "show", invite, "--address", payout, "--tor")["balance"]
+            assert not ask(cell, "node", "status", "--dir", node)["current"]  # it won't ask without Tor
+            assert cell.leaks() == [] and not cell.dns_queries()
+        anvil.terminate()
+
+    assert status["current"] and {job["state"] for job in status["jobs"]} == {"paid"}
+    assert [job["verdict"] for job in status["jobs"]].count("merged") == 2
+    assert int(balance) == int(status["earned"]) > 0
+
+    with jail() as cell:
+        log = tmp_path / "offline.log"
+        miner = serve(cell, log, "node", "run", invite, "--dir", node, "--proxy", "socks5://127.0.0.1:9050")
+        wait_until(lambda: "trying again" in log.read_text(), "a stated reason")
+        assert miner.poll() is None and cell.leaks() == []
