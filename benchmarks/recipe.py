@@ -42,7 +42,12 @@ SMALL = NANO.settings.but(
 MODELS = {"small": (NANO.model.but(width=64, hidden=192, layers=2, heads=2, kv_heads=2), SMALL)} | {
     name: (preset.model, preset.settings) for name, preset in PRESETS.items() if preset.tokenizer == "bytes"
 }
-LENGTHS = {"short": {"rounds": 20, "steps": 12}, "long": {"rounds": 90, "steps": 30}, "preset": {}}
+LENGTHS = {
+    "short": {"rounds": 20, "steps": 12},
+    "medium": {"rounds": 30, "steps": 30},
+    "long": {"rounds": 90, "steps": 30},
+    "preset": {},
+}
 TRAFFIC_TARGETS = {"update": 1.1, "download": 2.2}
 SCORED_BYTES = 2**17
 ADAMW_MARGIN, POISON_MARGIN = 1.03, 1.05

@@ -6,6 +6,8 @@ from gradmint_protocol.records import Record
 
 
 class Recipe(Record):
+    """The defaults are for training from scratch."""
+
     muon_rate: float = Field(default=0.01, gt=0, le=1, description="Peak learning rate of the hidden matrices (Muon).")
     adam_rate: float = Field(
         default=0.003, gt=0, le=1, description="Peak learning rate of the embedding, the head and the gains (Adam)."
@@ -27,7 +29,7 @@ class Recipe(Record):
         default=0.5, ge=0, le=1, description="Share of what an update left out that the stint's next job adds back."
     )
     outer_rate: float = Field(
-        default=1.2, gt=0, le=2, description="How far the model moves along the mean update. Unstable from about 1.5."
+        default=1.2, gt=0, le=2, description="How far the model moves along the mean update. Too far is unstable."
     )
     outer_momentum: float = Field(
         default=0.5, ge=0, le=0.99, description="Share of the public model's velocity kept each round."
@@ -41,6 +43,5 @@ class Recipe(Record):
         return self.muon_rate * share, self.adam_rate * share
 
 
-FROM_SCRATCH = Recipe()
 # A trained model needs small steps, and a gentle start since its optimiser's moments were not kept.
 CONTINUED = Recipe(muon_rate=0.001, adam_rate=0.0001, warmup=0.1, cooldown=0.8, outer_rate=1.0)

@@ -28,6 +28,7 @@ from gradmint_training.pooling import (
 
 __all__ = ["Contribution", "Merged", "apply_merge", "combine", "merge", "merge_limit", "outer_limit", "partial_sum"]
 
+# An update is odd if its agreement is this far below both zero and the median, so most of the size never is.
 ODD_MARGIN = 0.05
 
 
@@ -63,7 +64,8 @@ def merge(
     limits, total = pool()
     if len(surveys) > 2:  # of two that disagree, neither is the odd one
         cosines = np.array([agreement(recipe, config, limits, total, each) for each in surveys.values()])
-        least = min(0.0, weighted_median(cosines, [each.update.size for each in surveys.values()])) - ODD_MARGIN
+        typical = float(weighted_median(cosines, [each.update.size for each in surveys.values()]))
+        least = min(0.0, typical) - ODD_MARGIN
         if cosines.min() < least:
             surveys = {index: surveys[index] for index, cosine in zip(surveys, cosines, strict=True) if cosine >= least}
             del total

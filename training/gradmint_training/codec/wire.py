@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable
+from typing import SupportsFloat
 
 from gradmint_protocol.errors import BadInput
 
@@ -25,7 +26,7 @@ def sized(data: bytes) -> bytes:
     return number(len(data)) + data
 
 
-def scale(value: float) -> bytes:
+def scale(value: SupportsFloat) -> bytes:
     return struct.pack("<f", value)
 
 
