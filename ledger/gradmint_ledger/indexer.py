@@ -58,13 +58,14 @@ class Indexer:
             tip = newest_checkpoint(connection)
         self._status = Status(indexed_block=tip[0] if tip else None)
         self._head_hash, self._fault = b"", ""
+        self._heard_at: float | None = None
 
     def status(self) -> Status:
         status = self._status  # first: the backlog is always at least as new as this
         awaited = self._backlog.awaited()
-        return status.model_copy(
-            update={"behind": status.behind or bool(awaited), "runs_behind": awaited[:LISTED_RUNS]}
-        )
+        age_s = None if self._heard_at is None else round(time.monotonic() - self._heard_at, 1)
+        news = {"behind": status.behind or bool(awaited), "runs_behind": awaited[:LISTED_RUNS], "head_age_s": age_s}
+        return status.model_copy(update=news)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -119,7 +120,7 @@ class Indexer:
             self.stopping.wait(self._poll_s)
 
     def _catch_up(self) -> None:
-        head = self._network.chain.header()
+        head, self._heard_at = self._network.chain.header(), time.monotonic()
         if head.hash == self._head_hash:
             return
         confirmed = max(0, head.number - self._network.confirmations)
@@ -133,20 +134,21 @@ class Indexer:
                 self._head_hash = head.hash
                 return
 
-    def _list_unread(self) -> None:
+    def _list_unread(self, only: int | None = None) -> None:
         with self._listing, self._database.reading() as connection:
-            self._backlog.update(unread_runs(connection))
+            self._backlog.update(unread_runs(connection, only), only)
 
     def _read_runs(self, settled: bool) -> None:
-        while (run := self._backlog.take(settled)) is not None:
-            fault = None
+        while errand := self._backlog.take(settled):
             try:
-                RunReader(self._database, self._sources.fetch, self._terms_of, run).step()
-                self._list_unread()
-            except FAULTS as error:
-                fault = _explain(error)
-            if self._backlog.give_back(run, fault) and not self.stopping.is_set():
-                log.log(logging.WARNING if settled else logging.DEBUG, "run %d: %s", run, fault)
+                RunReader(self._database, self._sources.fetch, self._terms_of, errand.run).step()
+                self._list_unread(errand.run)
+            except FAULTS as fault:
+                if settled and not errand.wait_s and not self.stopping.is_set():
+                    log.warning("run %d: %s", errand.run, _explain(fault))
+                self._backlog.give_back(errand, failed=True)
+            else:
+                self._backlog.give_back(errand, failed=False)
 
     def _terms_of(self, run: int) -> Terms:
         return self._network.run(run).state().terms

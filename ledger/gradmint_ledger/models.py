@@ -30,12 +30,13 @@ class Page(Answer, Generic[Item]):
 
 
 class Status(Answer):
-    indexed_block: int | None = Field(None, description="Events are indexed up to this block.")
-    head_block: int | None = Field(None, description="The chain's newest block when it last answered.")
-    confirmed_block: int | None = Field(None, description="The head less the network's confirmations.")
-    behind: bool = Field(True, description="Until events and published data are indexed up to the confirmed block.")
-    following: bool = Field(False, description="Whether the last attempt to index the chain succeeded.")
-    runs_behind: list[int] = Field([], description="The first hundred runs whose published data is awaited.")
+    indexed_block: int | None = Field(default=None, description="Events are indexed up to this block.")
+    head_block: int | None = Field(default=None, description="The chain's newest block when it last answered.")
+    head_age_s: float | None = Field(default=None, description="Seconds since then.")
+    confirmed_block: int | None = Field(default=None, description="The head less the confirmations.")
+    behind: bool = Field(default=True, description="Until events and published data reach the confirmed block.")
+    following: bool = Field(default=False, description="Whether the last attempt to index the chain succeeded.")
+    runs_behind: list[int] = Field(default=[], description="The first hundred runs whose published data is awaited.")
 
 
 class Token(Answer):

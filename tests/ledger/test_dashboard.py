@@ -25,6 +25,7 @@ def test_every_link_leads_to_a_page_that_is_plain_text_under_a_strict_policy(sit
         assert answer.status_code in (200, 307), path
         if "text/html" in answer.headers.get("content-type", ""):
             assert answer.headers["content-security-policy"].startswith("default-src 'none'; style-src 'self';")
+            assert "out of date" not in answer.text
             assert "<script" not in answer.text and "<b>" not in answer.text
             assert answer.text.replace("\n", "").replace("\u2003", "").isprintable()
             for link in map(html.unescape, re.findall('(?:href|src)="([^"]*)"', answer.text)):

@@ -1,5 +1,6 @@
 """`gradmint ledger`: the indexer, the API and the dashboard."""
 
+import gc
 import logging
 import math
 import re
@@ -89,6 +90,7 @@ def serve(
         transport = stack.enter_context(route.open("ledger", invite.rpc_urls))
         indexer = Indexer(database, transport, invite, route.rpc_urls, poll, folder / "downloads")
         url = stack.enter_context(serving(ledger_app(database, invite, indexer.status), *listen))
+        gc.freeze()  # or each full collection would walk every library again, while a request waits
         stack.enter_context(indexer.running())
         say(f"The ledger is at {url}")
         if onion:

@@ -1,5 +1,7 @@
 """The runs whose published data is still to be read, and when each is tried next."""
 
+import heapq
+import itertools
 import threading
 import time
 from collections.abc import Mapping
@@ -11,65 +13,63 @@ MAX_SPEC_WAIT_S = 3600.0  # for a run that no validator has settled, which anyon
 
 @dataclass
 class Errand:
+    run: int
     settlements: int
-    due: float = 0.0
-    wait_s: float = 0.0
-    fault: str | None = None
+    wait_s: float = 0.0  # zero unless its last try failed
 
 
 class Backlog:
-    """Runs that were never settled have workers of their own, so a flood of them delays no other run."""
+    """Runs that were never settled have a queue and workers of their own, so a flood of them delays no other run."""
 
     def __init__(self, first_wait_s: float) -> None:
         self._first_wait_s = first_wait_s
         self._changed = threading.Condition()
         self._errands: dict[int, Errand] = {}
+        self._queues: dict[bool, list[tuple[float, int, Errand]]] = {True: [], False: []}
         self._taken: set[int] = set()
+        self._serials = itertools.count()
         self._closed = False
 
-    def update(self, unread: Mapping[int, int]) -> None:
-        """A run that has settled again since its last try is due at once."""
-        with self._changed:
-            known = self._errands
-            self._errands = {
-                run: known[run] if run in known and known[run].settlements == settlements else Errand(settlements)
-                for run, settlements in unread.items()
-            }
-            self._changed.notify_all()
+    def _queue(self, errand: Errand) -> None:
+        due = time.monotonic() + errand.wait_s
+        heapq.heappush(self._queues[errand.settlements > 0], (due, next(self._serials), errand))
+        self._changed.notify_all()
 
-    def take(self, settled: bool) -> int | None:
-        """Waits for a run that is due. None once the backlog is closed."""
+    def update(self, unread: Mapping[int, int], only: int | None = None) -> None:
+        """`unread` is of every run, or of `only` one. A run that has settled again is due at once."""
+        with self._changed:
+            for run in (self._errands.keys() if only is None else {only}) - unread.keys():
+                self._errands.pop(run, None)
+            for run, settlements in unread.items():
+                if run not in self._errands or self._errands[run].settlements != settlements:
+                    self._errands[run] = Errand(run, settlements)
+                    if run not in self._taken:
+                        self._queue(self._errands[run])
+
+    def take(self, settled: bool) -> Errand | None:
+        """Waits for one that is due. None once the backlog is closed."""
+        queue = self._queues[settled]
         with self._changed:
             while not self._closed:
-                free = (
-                    (errand.due, run)
-                    for run, errand in self._errands.items()
-                    if bool(errand.settlements) == settled and run not in self._taken
-                )
-                due, run = min(free, default=(None, 0))
-                if due is not None and due <= time.monotonic():
-                    self._taken.add(run)
-                    return run
-                self._changed.wait(None if due is None else due - time.monotonic())
+                if not queue or queue[0][0] > time.monotonic():
+                    self._changed.wait(queue[0][0] - time.monotonic() if queue else None)
+                elif self._errands.get((errand := heapq.heappop(queue)[2]).run) is errand:
+                    self._taken.add(errand.run)
+                    return errand
             return None
 
-    def give_back(self, run: int, fault: str | None) -> bool:
-        """Gives whether the fault is a new one."""
+    def give_back(self, errand: Errand, failed: bool) -> None:
+        longest = MAX_WAIT_S if errand.settlements else MAX_SPEC_WAIT_S
         with self._changed:
-            self._taken.discard(run)
-            self._changed.notify_all()
-            if (errand := self._errands.get(run)) is None:
-                return False
-            longest = MAX_WAIT_S if errand.settlements else MAX_SPEC_WAIT_S
-            errand.wait_s = min(longest, max(self._first_wait_s, 2 * errand.wait_s)) if fault else 0.0
-            is_new = fault is not None and errand.fault is None
-            errand.due, errand.fault = time.monotonic() + errand.wait_s, fault
-            return is_new
+            errand.wait_s = min(longest, max(self._first_wait_s, 2 * errand.wait_s)) if failed else 0.0
+            self._taken.discard(errand.run)
+            if errand.run in self._errands:
+                self._queue(self._errands[errand.run])
 
     def awaited(self) -> list[int]:
         """A run that was never settled counts only until its spec has been asked for once."""
         with self._changed:
-            return sorted(run for run, errand in self._errands.items() if errand.settlements or not errand.fault)
+            return sorted(run for run, errand in self._errands.items() if errand.settlements or not errand.wait_s)
 
     def close(self) -> None:
         with self._changed:

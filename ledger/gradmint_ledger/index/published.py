@@ -13,7 +13,7 @@ from gradmint_ledger.index.verdicts import PublishedRound, newest_summary, store
 from gradmint_ledger.schema import books, rounds, runs, specs
 from gradmint_protocol.book import BOOK_LIMIT_BYTES, SUMMARY_LIMIT_BYTES, Book, Summary
 from gradmint_protocol.chain import Terms
-from gradmint_protocol.errors import BadInput, CheckFailed, GradmintError
+from gradmint_protocol.errors import BadInput, CheckFailed, GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.records import Fetch
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Spec
@@ -23,11 +23,13 @@ BATCH_ROUNDS = 256
 BATCH_VERDICTS = 20_000
 
 
-def unread_runs(connection: Connection) -> dict[int, int]:
+def unread_runs(connection: Connection, only: int | None = None) -> dict[int, int]:
     """Each run that lacks its spec or its latest book, with its number of settlements."""
     lacking = specs.c.run.is_(None) | (func.coalesce(books.c.round + 1, 0) != runs.c.round)
     joined = runs.outerjoin(specs, specs.c.run == runs.c.run).outerjoin(books, books.c.run == runs.c.run)
     query = select(runs.c.run, runs.c.round).select_from(joined).where(lacking)
+    if only is not None:
+        query = query.where(runs.c.run == only)
     return {row.run: row.round for row in connection.execute(query)}
 
 
@@ -57,9 +59,12 @@ class RunReader:
     def step(self) -> None:
         """Reads a batch of rounds, and after the last of them the book. A missing spec holds up neither."""
         try:
-            self._read_rounds()
-        finally:
             self._read_spec()
+        except Unreachable:
+            if not self._read_rounds():
+                raise
+        else:
+            self._read_rounds()
 
     def _read_spec(self) -> None:
         created = select(runs.c.spec, runs.c.created_block).where(runs.c.run == self.run)
@@ -80,14 +85,15 @@ class RunReader:
             if connection.execute(created).first() == run:
                 upsert(connection, specs, [{"run": self.run, "block": run.created_block, **found}])
 
-    def _read_rounds(self) -> None:
+    def _read_rounds(self) -> bool:
+        """Gives whether there was anything to read."""
         with self.database.reading() as connection:
             first = _first_unread(connection, self.run)
             # It starts with the last round that is stored, whose book may be all that is missing.
             settlements = _settlements(connection, self.run, first - 1, BATCH_ROUNDS)
             book_round = connection.scalar(select(books.c.round).where(books.c.run == self.run))
         if not settlements or settlements[-1].round == book_round:
-            return
+            return False
         batch: list[PublishedRound] = []
         unread, tree, fault = settlements[1:] if first else settlements, None, None
         try:
@@ -102,12 +108,13 @@ class RunReader:
             with self.database.writing() as connection:
                 now = _settlements(connection, self.run, first - 1, len(settlements))
                 if now != settlements or _first_unread(connection, self.run) != first:
-                    return
+                    return True
                 store_rounds(connection, self.run, batch)
                 if tree:
                     store_book(connection, self.run, settlements[-1].round, settlements[-1].block, tree)
         if fault:
             raise fault
+        return True
 
     def _summary(self, settlement: Row[Any]) -> Summary:
         summary = Summary.load(self.fetch, _address(settlement.summary), SUMMARY_LIMIT_BYTES)

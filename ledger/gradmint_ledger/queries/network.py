@@ -10,7 +10,7 @@ from gradmint_ledger.index.edits import blank
 from gradmint_ledger.models import Leader, Page, Slash, SlashDetail, Token, Validator
 from gradmint_ledger.queries.paging import Missing, Window
 from gradmint_ledger.schema import EVERY_RUN, books, deployment, earnings, runs, slashes, stints, totals, validators
-from gradmint_network.urls import parse_url
+from gradmint_network.urls import is_private, parse_url
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.records import NOBODY
 
@@ -41,7 +41,7 @@ def token(connection: Connection) -> Token:
 def validator_page(connection: Connection, window: Window, active: bool = True) -> Page[Validator]:
     query = select(validators).where(validators.c.active == active)
     rows, cursor = window.read(connection, query, f"validators {active}", validators.c.stake, validators.c.address)
-    items = [Validator(**row._asdict() | {"unlocks_at": None if row.active else row.unlocks_at}) for row in rows]
+    items = [Validator.model_validate(row._asdict() | ({"unlocks_at": None} if active else {})) for row in rows]
     return Page[Validator](items=items, next=cursor)
 
 
@@ -90,7 +90,8 @@ def _evidence_sources(connection: Connection, evidence: str) -> dict[str, int]:
         except BadInput:
             continue
         sources[target.origin + target.path.rstrip("/") + EVIDENCE_PATH + evidence] = row.stake
-    return sources
+    # Unless the whole network is private, a validator must not send a visitor's browser into the visitor's own home.
+    return {url: stake for url, stake in sources.items() if not is_private(url)} or sources
 
 
 def slash(connection: Connection, id: str) -> SlashDetail:
