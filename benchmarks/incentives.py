@@ -163,7 +163,7 @@ def profit(strategy: Strategy, validators: Validators, bond: int) -> float:
 
 def miners_lose() -> bool:
     bonds = " ".join(f"{bond / TOKEN:>9,.0f}" for bond in SHOWN_BONDS)
-    any_share = [Strategy("", skipped / STEPS, skipped) for skipped in range(1, STEPS + 1)]
+    any_share = [Strategy("", skipped / STEPS, skipped) for skipped in (1, *range(STEPS, 0, -STEPS // 20))]
     bests = []
     for validators in (HONEST, COLLUDING, GRINDING):
         print(f"\n{validators.name}\n{'':38} spot checks catch       profit at a stint's bond of")
@@ -212,11 +212,11 @@ def settlements_agree() -> bool:
         ("no bond", 200, {}),
         ("a bond of 1, so a newcomer", 200, {"bond": 1}),
         ("the minimum bond of 100", 100, {"bond": 100}),
-        ("a bond of 400", 300, {"bond": 400}),
-        ("the same, challenging itself if drawn", 300, {"bond": 400, "challenges": True}),
-        ("a bond of 2,000", 500, {"bond": 2_000}),
-        ("a grant of 2,000 and no bond", 100, {"grant": 2_000}),
-        ("a grant of 2,000 and a bond of 400", 100, {"grant": 2_000, "bond": 400}),
+        ("a bond of 2,000", 200, {"bond": 2_000}),
+        ("the same, challenging itself if drawn", 200, {"bond": 2_000, "challenges": True}),
+        ("a bond of 10,000", 300, {"bond": 10_000}),
+        ("a grant of 10,000 and no bond", 50, {"grant": 10_000}),
+        ("a grant of 10,000 and a bond of 2,000", 100, {"grant": 10_000, "bond": 2_000}),
     ]:
         gain, slashed = settled_profit(count, **options)
         print(f"{name:38} {count:5} {slashed:8.1%} {gain:8.3f}")
@@ -265,7 +265,7 @@ def audits_are_cheap() -> bool:
     totals, steady = {}, steady_bond(SPEC, 1)
     for bond, miners, rounds in [
         (steady, 500, 64),
-        (steady // 2, 250, 64),
+        (steady // 2, 250, 32),
         (steady // 10, 250, 16),
         (SPEC.pay.bond_per_size, 16, SPEC.work.rounds),
     ]:

@@ -1,4 +1,4 @@
-"""Times one settlement, signature checks included, with a stint's worth of history behind it.
+"""One settlement's CPU time, with every signature checked afresh and a stint's worth of history behind it.
 
 python benchmarks/settle.py [MINERS...]
 """
@@ -28,9 +28,9 @@ def measure(miners: int) -> float:
         draft = game.draft()
         if round in HARDEST:
             delegation_holds.cache_clear()
-            began = time.perf_counter()
+            began = time.process_time()
             settled = settle(game.spec, SealedRound(game.book, draft.seal), draft.proposal, game.spec.hash())
-            seconds, megabytes = time.perf_counter() - began, sum(map(len, settled.blobs)) / 1e6
+            seconds, megabytes = time.process_time() - began, sum(map(len, settled.blobs)) / 1e6
             stints = len(game.book.stints)
             print(f"{miners:>7,} miners {stints:>7,} stints {seconds:6.2f} s {megabytes:5.1f} MB  {HARDEST[round]}")
             slowest = max(slowest, seconds)
