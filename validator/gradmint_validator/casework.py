@@ -2,12 +2,13 @@
 
 import logging
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 
 from gradmint_protocol.book import Book, Summary
-from gradmint_protocol.draws import happens
+from gradmint_protocol.chain import Member
+from gradmint_protocol.draws import happens, stake_share
 from gradmint_protocol.errors import GradmintError
 from gradmint_protocol.messages import Commitment
 from gradmint_protocol.records import MILLION
@@ -65,17 +66,21 @@ class Casework:
         self._open = {judge: source for judge, source in self._open.items() if matters(judge.evidence)}
         self._seen = set(filter(matters, self._seen)) | set(self.confirmed)
         if summary and len(book.committee) > 1:
-            for evidence in self._draw_rechecks(summary, len(book.committee) - 1):
+            for evidence in self._draw_rechecks(summary, book.committee):
                 if matters(evidence):
                     self.accuse(evidence)
 
-    def _draw_rechecks(self, summary: Summary, checkers: int) -> Iterable[Evidence]:
+    def _draw_rechecks(self, summary: Summary, committee: Sequence[Member]) -> Iterable[Evidence]:
         """Private randomness will do: the passes are already signed and settled."""
         context = self._context
-        chance = Fraction(context.spec.pay.recheck_ppm, MILLION * checkers)
+        share = stake_share(committee, {context.address})
         for report in Proposal.load(context.view.fetch, summary.proposal).reports:
-            if report.auditor == context.address:
+            if report.auditor == context.address or not share:
                 continue
+            # By stake, so that splitting one into many idle seats doesn't thin the checks out.
+            chance = (
+                Fraction(context.spec.pay.recheck_ppm, MILLION) * share / (1 - stake_share(committee, {report.auditor}))
+            )
             for passed in report.passes:
                 if happens(chance, secrets.token_bytes(32)):
                     job, vouch = self._sealed_jobs(report.round)[passed.miner], self._vouch(report, by_replay=False)
@@ -144,7 +149,9 @@ class Casework:
         if result.error:
             if evidence.vouch and evidence.opening and not source:  # the auditor is keeping the opening to itself
                 del self._open[judge]
-                self.accuse(evidence.but(commitments=self.stint_through(evidence.commitments[-1]), opening=None))
+                stint = self.stint_through(evidence.commitments[-1])
+                self.accuse(evidence.but(commitments=stint, opening=None))
+                self.accuse(Evidence(commitments=stint))  # if the job is false, the replay can blame only its miner
             return
         if result.fraud:
             try:
@@ -165,7 +172,8 @@ class Casework:
     def _start_over(self, evidence: Evidence) -> None:
         """This machine disagreed with itself, so the replay that found the fault can't be believed."""
         for replay in self._replays.values():
-            if replay.commitments[: len(evidence.commitments)] == evidence.commitments:
+            result = self._context.compute(replay)
+            if result and result.fraud and replay.commitments[: result.jobs] == evidence.commitments:
                 log.error("a replay gave different bits the second time; run 'gradmint doctor' on the workers")
                 self._context.dispatcher.forget(replay)
                 self._context.dispatcher.forget(Judge(evidence=evidence))

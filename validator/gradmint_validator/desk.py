@@ -66,7 +66,7 @@ class Desk:
                     raise Unreachable("this round has all the tickets that it can take; try the next")
                 self._unbonded += not (account and account.bond)
             if not known or known[0].serial < ticket.serial:
-                self._tickets[ticket.miner] = ticket, known[1] if known else time.monotonic()
+                self._tickets[ticket.miner] = ticket, time.monotonic()
         self._context.wake.set()
 
     def tickets(self, before: float = float("inf")) -> list[Ticket]:

@@ -15,8 +15,9 @@ from gradmint_training.public_model import MergeInputs, updates_of
 from gradmint_validator.auditor import Auditor
 from gradmint_validator.tasks import MergeUpdates
 
-# An idle run is settled this often, so that the contract doesn't take it for dead.
-HEARTBEAT_SHARE = 0.25
+# For this many turns a proposal must hold the newest reports. After that a validator that keeps signing new ones could
+# be stalling the round, so a signer insists only on its own findings.
+STRICT_TURNS = 3
 
 
 class Settler:
@@ -25,6 +26,7 @@ class Settler:
         self._context, self._desk, self._board = auditor.context, auditor.desk, auditor.board
         self._sealed, self._book = auditor.board.sealed, auditor.desk.book
         self._outcomes: dict[bytes, Settled] = {}
+        self._strict_until: float | None = None
 
     def obstacle(self) -> str | None:
         """Why this validator would sign no settlement at all just now."""
@@ -74,9 +76,8 @@ class Settler:
             merge=merge,
         )
         after = self.outcome(proposal)
-        is_stale = time.time() - self._state.active_at > HEARTBEAT_SHARE * view.network.dead_timeout_s
         moves = book.roster or book.resting or book.has_open_work() or after.book.roster or after.settlement.orders
-        return proposal if moves or after.book.closed or is_stale else None
+        return proposal if moves or after.book.closed else None
 
     def vote(self, proposal: Proposal) -> Vote:
         context, board = self._context, self._board
@@ -92,8 +93,8 @@ class Settler:
             return Vote(reason=f"waiting for {reason}")
         if reason := self._omission(proposal, tally):
             return Vote(reason=reason, reports=tuple(board.reports()))
-        included = {ticket.miner for ticket in proposal.tickets}
-        if lacking := [ticket for ticket in self._desk.tickets(self._tickets_due()) if ticket.miner not in included]:
+        serials = {ticket.miner: ticket.serial for ticket in proposal.tickets}
+        if lacking := [t for t in self._desk.tickets(self._tickets_due()) if serials.get(t.miner, -1) < t.serial]:
             return Vote(reason="it lacks tickets", tickets=tuple(lacking))
         merge = self._merge(tally)
         if merge is None:
@@ -123,6 +124,12 @@ class Settler:
         members = {member.address for member in proposal.facts.committee}
         if any(report.auditor in members - included.keys() for report in self._board.reports()):
             return "it leaves out a validator's report"
+        self._strict_until = (
+            self._strict_until or time.monotonic() + STRICT_TURNS * self._context.spec.timing.turn_seconds
+        )
+        newest = (report for report in self._board.reports() if report.auditor in members)
+        if time.monotonic() < self._strict_until and any(report != included[report.auditor] for report in newest):
+            return "it holds an outdated report"
         mine = included.get(self._context.address)
         if mine is None or not set(self._auditor.casework.confirmed) <= set(mine.confirmed):
             return "it leaves out a fraud confirmed here"
