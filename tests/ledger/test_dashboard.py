@@ -54,8 +54,8 @@ def test_refusals_are_pages_too(site, story):
 
 
 def test_numbers_as_people_read_them():
-    amounts = [0, 1, TOKEN - 1, 1234567 * TOKEN + TOKEN // 2]
-    assert [rounded_tokens(amount) for amount in amounts] == ["0", "<0.0001", "0.9999", "1,234,567.5"]
+    amounts = [0, 1, TOKEN - 1, 12345 * TOKEN // 10, 10**6 * TOKEN - 1]
+    assert [rounded_tokens(amount) for amount in amounts] == ["0", "<0.0001", "0.9999", "1,234.5", "999,999"]
     assert [compact(number) for number in (0, 999, 999_999, 12_345_678)] == ["0", "999", "1M", "12.3M"]
 
 

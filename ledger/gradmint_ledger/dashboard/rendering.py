@@ -26,12 +26,13 @@ HEADERS = {
     "X-DNS-Prefetch-Control": "off",
 }
 SHOWN_DECIMALS = 4
+WHOLE_FROM = 100_000 * TOKEN
 LAST_TIME = 253_402_300_799  # the end of the year 9999
 
 
 def rounded_tokens(base_units: int) -> str:
     """Rounded down, so that nobody is shown more than they have."""
-    smallest = TOKEN // 10**SHOWN_DECIMALS
+    smallest = TOKEN if base_units >= WHOLE_FROM else TOKEN // 10**SHOWN_DECIMALS
     if 0 < base_units < smallest:
         return f"<{format_tokens(smallest)}"
     whole, point, fraction = format_tokens(base_units - base_units % smallest).partition(".")
