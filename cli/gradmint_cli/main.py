@@ -23,6 +23,7 @@ SUBCOMMANDS = {
     "verify": "Check a model's whole history.",
     "doctor": "Test that this device computes the right bits.",
     "bench": "Time a miner's step beside compiled PyTorch.",
+    "plan": "Estimate a run's time, traffic, bond and cost.",
 }
 
 

@@ -82,7 +82,7 @@ def storage(spec: Spec, parameters: int, state: int, free_memory_bytes: int, fre
     in_memory = memory_storage(spec, state, int(MEMORY_SHARE * free_memory_bytes)).in_memory
     room, writes = int(DISK_SHARE * free_disk_bytes), int(WRITTEN_BYTES_PER_S * spec.timing.job_seconds)
     is_cramped = 4 * parameters + 2 * carried > (1 - 2 * MEMORY_SHARE) * free_memory_bytes
-    if carries := is_cramped and room >= 2 * carried:
+    if carries := is_cramped and room >= 2 * carried and writes >= carried:
         room, writes = room - 2 * carried, writes - carried
     wanted = min(spec.work.steps - 1, ENOUGH_CHECKPOINTS) - in_memory
     return Storage(in_memory, max(0, min(wanted, min(room, writes) // state)), carries)
