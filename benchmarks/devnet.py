@@ -61,8 +61,7 @@ def exported_loss(folder: Path, text: str) -> float:
 
 
 def run(folder: Path, options: list[str]) -> tuple[dict, dict[str, float]]:
-    caches = {name: str(folder / name) for name in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-    caches["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    caches = {name: str(folder / name) for name in ("GRADMINT_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
     command = [
         *GRADMINT,
         "devnet",

@@ -65,7 +65,7 @@ def main() -> None:
         for workers in (1, 2):
             command = [*GRADMINT, "validator", "worker", "--broker", broker, "--url", url, "--queue", "live"]
             # With no compiler both workers stay on one path, and none starts compiling beside them.
-            environment = os.environ | {"OMP_NUM_THREADS": "1", "CXX": "none", "XDG_CACHE_HOME": str(folder)}
+            environment = os.environ | {"OMP_NUM_THREADS": "1", "CXX": "none", "GRADMINT_CACHE": str(folder)}
             stack.callback(subprocess.Popen([*command, "--dir", folder / f"worker{workers}"], env=environment).kill)
             time.sleep(8)
             rate(f"warming {workers}")

@@ -1,6 +1,7 @@
 """The `gradmint` command. A subcommand's module is imported only when it is called, so that help is instant."""
 
 import importlib
+import os
 import sys
 
 import click
@@ -54,6 +55,8 @@ def _fail(message: str, status: int) -> int:
 
 def run(arguments: list[str], stand_in: object = None) -> int:
     """`stand_in` replaces a daemon's class, which is how the devnet runs dishonest peers."""
+    # PyTorch's threads would spin while they wait, which beside any busy program makes a step many times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         return gradmint.main(arguments, "gradmint", standalone_mode=False, obj=stand_in) or 0
     except click.exceptions.NoArgsIsHelpError as error:

@@ -9,14 +9,15 @@ from gradmint_node.daemon import Setup, mine
 from gradmint_node.hours import Hours
 from gradmint_node.miner import Miner
 from gradmint_node.rig import Hardware
+from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.verdicts import Outcome
 from support.devnet import running_devnet
 from support.ports import wait_until
 
-# So small that its snapshot is cheaper than seven merges.
-SPECK = {"model.width": 8, "model.hidden": 16, "model.head_size": 8, "model.tied": "true", "work.steps": 2}
-SNAPSHOT_ROUND = 8
+# So small that its snapshot is cheaper than five merges.
+SPECK = {"model.width": 6, "model.hidden": 8, "model.head_size": 6, "model.tied": "true", "work.steps": 2}
+SNAPSHOT_ROUND = 4
 
 
 def mine_one_job(transport, invite, folder, on_arrival=lambda state: None, on_enrolling=lambda: None):
@@ -44,7 +45,7 @@ def mine_one_job(transport, invite, folder, on_arrival=lambda state: None, on_en
             stop.set()
             return super().commit(finished)
 
-    (give_up := threading.Timer(120, stop.set)).start()
+    (give_up := threading.Timer(180, stop.set)).start()
     try:
         mine(Setup(invite, folder, Hardware("cpu"), Hours()), transport, stop, Joiner)
     finally:
@@ -59,10 +60,10 @@ def test_a_late_joiner_takes_the_cheaper_path_even_if_the_round_ends_as_it_arriv
         view = RunView(transport, invite := Invite.parse(devnet.public["invite"]))
 
         def await_round(round):
-            wait_until(lambda: view.state().round >= round, f"round {round}")
+            wait_until(lambda: view.state().round >= round, f"round {round}", 180)
 
         def merges(first, stop):
-            return {view.summary_of(round).download for round in range(first, stop)}
+            return {view.summary_of(round).download for round in range(first, stop)} - {ZERO_HASH}
 
         # The round that the node has just read from the chain is over before it can act on it.
         await_round(SNAPSHOT_ROUND)

@@ -30,8 +30,11 @@ def hosts(count):
         yield all_hosts
 
 
-def skewed(offset):
-    return "faketime", "--exclude-monotonic", "-f", offset
+def skewed(hours):
+    """Goes before a `python -c` command, and runs that with a wrong clock."""
+    patch = f"real = time.time_ns; time.time_ns = lambda: real() + {hours} * 3600 * 10**9"
+    patch += "; time.time = lambda: time.time_ns() / 1e9"
+    return sys.executable, "-c", f"import sys, time; {patch}; del sys.argv[:3]; exec(sys.argv[0])"
 
 
 @pytest.mark.services
@@ -57,7 +60,7 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         # The third validator's disk is small, and the fourth's clock is wrong.
         (folders[2] / "blobs").mkdir()
         small_disk = f'mount -t tmpfs -o size=64m tmpfs {folders[2]}/blobs && exec "$@"'
-        prefixes = [(), (), ("unshare", "--mount", "sh", "-c", small_disk, "sh"), skewed("+5h")]
+        prefixes = [(), (), ("unshare", "--mount", "sh", "-c", small_disk, "sh"), skewed(5)]
         options = [("--blobs", "s3://blobs/one", "--broker", REDIS_URL, "--no-worker"), (), (), ()]
         validators = [
             serve(
@@ -86,7 +89,7 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         worker = start_worker()
         ask(machines[3], "validator", "join", invite, "--dir", folders[3], "--stake", 500_000, "--url", urls[3])
         node = tmp_path / "node"
-        miner = serve(miner_host, tmp_path / "node.log", "node", "run", invite, "--dir", node, prefix=skewed("-3h"))
+        miner = serve(miner_host, tmp_path / "node.log", "node", "run", invite, "--dir", node, prefix=skewed(-3))
 
         await_round(1)
         worker.kill()

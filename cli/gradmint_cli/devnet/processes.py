@@ -60,7 +60,7 @@ class Processes:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "passive"} | dict(os.environ),
+                env={"OMP_NUM_THREADS": str(threads)} | dict(os.environ),
                 process_group=0,  # Ctrl-C reaches only the devnet, which then ends the rest
             )
         self._children[name] = _Child(words, threads, process, crashes)
