@@ -47,7 +47,7 @@ def open_device(name: str) -> torch.device:
 @functools.cache
 def _tune_allocator(kind: str) -> None:
     if kind == "cpu" and platform.libc_ver()[0] == "glibc":
-        # By default glibc gives each large temporary back to the kernel, and faulting it in again takes a fifth of a step.
+        # By default glibc gives large temporaries back to the kernel, and faulting them in takes a fifth of a step.
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**28)

@@ -21,6 +21,8 @@ EXP_ORIGIN = 4096.0 + 127.0  # floats near this have 11 fraction bits, and a flo
 EXP_RANGE = 30.0
 ROTATION = 64
 FLOAT_TERMS = 256
+ROUNDER = 1.5 * 2.0**23  # adding this leaves the nearest integer in a float's low bits
+ROUNDER_BITS = 0x4B400000
 
 
 def over(numerator: float, x: Tensor) -> Tensor:
@@ -28,9 +30,9 @@ def over(numerator: float, x: Tensor) -> Tensor:
     return x.new_full((), numerator) / x
 
 
-def largest(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
-    """The largest magnitude, or FLOOR; NaN if there is one."""
-    return x.abs().amax(dim, keepdim=True).clamp_min_(FLOOR)
+def largest(x: Tensor, dim: int | tuple[int, ...], floor: float = FLOOR) -> Tensor:
+    """The largest magnitude, or the floor; NaN if there is one."""
+    return x.abs().amax(dim, keepdim=True).clamp_min_(floor)
 
 
 def binade(x: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ def _whole_sum(x: Tensor, dim: int) -> Tensor:
     """Round, then add exactly. Short sums fit a float32, which compiled code reduces much faster than integers."""
     if x.shape[dim] <= FLOAT_TERMS:
         return x.round_().sum(dim, keepdim=True)
-    return x.round_().to(I32).sum(dim, keepdim=True, dtype=I64).to(F32)
+    return (x.add_(ROUNDER).view(I32).sum(dim, keepdim=True, dtype=I64) - ROUNDER_BITS * x.shape[dim]).to(F32)
 
 
 def total(x: Tensor, dim: int) -> Tensor:

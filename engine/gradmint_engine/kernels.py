@@ -14,6 +14,15 @@ INT32_TERMS = 2**17  # of 127 × 128 each
 FLOAT32_TERMS = 2**10
 
 
+def scaled(exact: Tensor, row_scales: Tensor | None, column_scales: Tensor | None, addend: Tensor | None) -> Tensor:
+    result = exact.to(F32)
+    if row_scales is not None:
+        result.mul_(row_scales.reshape(*exact.shape[:-1], 1))
+    if column_scales is not None:
+        result.mul_(column_scales.reshape(*exact.shape[:-2], 1, -1))
+    return result if addend is None else result.add_(addend)
+
+
 @dataclass(frozen=True)
 class Kernels:
     """Integer products as float32 products short enough to be exact. Works on any torch device."""
@@ -41,12 +50,7 @@ class Kernels:
         else:
             pieces = zip(a.split(INT32_TERMS, -1), b.split(INT32_TERMS, -1), strict=True)
             exact = functools.reduce(torch.add, (self.integers(x, y).to(I64) for x, y in pieces))
-        result = exact.to(F32)
-        if row_scales is not None:
-            result.mul_(row_scales.reshape(*a.shape[:-1], 1))
-        if column_scales is not None:
-            result.mul_(column_scales.reshape(*b.shape[:-2], 1, -1))
-        return (result if addend is None else result.add_(addend)).to(dtype)
+        return scaled(exact, row_scales, column_scales, addend).to(dtype)
 
     def transpose(self, x: Tensor) -> Tensor:
         """x.mT, laid out as `product` likes it."""

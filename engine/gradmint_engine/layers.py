@@ -126,10 +126,11 @@ def widening_weight_slope(
     setting: Setting, x: Tensor, factor: Tensor, gain: Tensor, slope: Quantised, keys: Keys
 ) -> Tensor:
     """The gradient of a weight whose input was x × factor × gain."""
+    factors = (factor * slope.scales).clamp_min_(2.0**-120)  # never denormal, however large x is
     if setting.config.rotate:
-        values, scales = setting.kernels.quantise_columns(setting.rotate(x * gain), factor * slope.scales, *keys)
+        values, scales = setting.kernels.quantise_columns(setting.rotate(x * gain), factors, *keys)
     else:
-        values, scales = setting.kernels.quantise_columns(x, factor * slope.scales, *keys)
+        values, scales = setting.kernels.quantise_columns(x, factors, *keys)
         scales = scales * gain
     return setting.kernels.product(slope.values.T, None, values, scales)
 

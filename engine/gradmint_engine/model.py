@@ -15,7 +15,7 @@ from gradmint_engine.config import LAYER_TENSORS, parameter_count, tensor_specs
 from gradmint_engine.layers import BLOCK_SITES, Block, Quantised
 from gradmint_engine.optimisers import WEIGHT_LIMIT
 from gradmint_engine.state import TensorView, check_count, check_tensor
-from gradmint_engine.tables import row_keys
+from gradmint_engine.tables import noise_words, row_keys
 
 SCALE_RANGE = (FLOOR * STEP * 0.5, WEIGHT_LIMIT * STEP * 2.0)
 
@@ -88,9 +88,9 @@ class Model:
         return torch.stack(losses).sum()
 
     def plan(self, tokens: int) -> memory.Plan:
-        """Call this before a lane's first micro-batch."""
-        self.backwards  # noqa: B018  (so that they count as allocated)
-        return memory.plan(self.room, self.config, self.backend.device, tokens, 4 * parameter_count(self.config))
+        """Call this before a lane's first micro-batch, when its gradient and `backwards` are yet to be allocated."""
+        to_come = parameter_count(self.config) * (4 if "backwards" in vars(self) else 5)
+        return memory.plan(self.room, self.config, self.backend.device, tokens, to_come)
 
     def add_gradient(
         self, sums: list[Tensor | None], batch: Tensor, seed: int, index: int, plan: memory.Plan
@@ -99,17 +99,21 @@ class Model:
         backend, count = self.backend, self.config.layers
         run, turns, columns = backend.run, backend.rotary(batch.shape[1] - 1), backend.column_keys
         tokens, targets = batch[:, :-1].flatten(), batch[:, 1:].flatten()
-        keys = backend.upload(row_keys(seed, index, BLOCK_SITES * count + head.HEAD_SITES, len(tokens)))
+        site_count = BLOCK_SITES * count + head.HEAD_SITES
+        keys = row_keys(backend.upload(noise_words(seed, index, site_count, len(tokens))), site_count)
         x = run(layers.look_up, self.matrices[0], tokens)
         inputs, tapes = [], {}
         for layer in range(count):
-            inputs.append(x.cpu() if plan.offload else x)
+            inputs.append(x.to("cpu", non_blocking=backend.device.type == "cuda") if layer < plan.offloaded else x)
             x, tapes[layer] = run(layers.block, x, self._block(layer, self.matrices), *turns)
             if layer < plan.recomputed:
                 del tapes[layer]
         loss, slope = self._add_head_gradient(sums, x, targets, keys[-head.HEAD_SITES :])
         for layer in reversed(range(count)):
-            x, first = inputs.pop().to(backend.device), 1 + LAYER_TENSORS * layer
+            x, first = (
+                inputs.pop().to(backend.device, non_blocking=backend.device.type == "cuda"),
+                1 + LAYER_TENSORS * layer,
+            )
             if layer not in tapes:
                 tapes[layer] = run(layers.block, x, self._block(layer, self.matrices), *turns)[1]
             weights, sites = self._block(layer, self.backwards), keys[BLOCK_SITES * layer : BLOCK_SITES * (layer + 1)]

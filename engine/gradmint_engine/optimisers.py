@@ -16,6 +16,7 @@ from gradmint_engine.layers import Setting
 
 WEIGHT_LIMIT = 2.0**8
 GRADIENT_LIMIT = 2.0**20
+MUON_LIMIT = 2.0**30
 TINY = 2.0**-50
 ADAM_EPSILON = 1e-10
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -68,16 +69,16 @@ def adam(
 def muon_start(setting: Setting, momentum: Tensor, gradient: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
     """The new momentum, and Nesterov's direction: no taller than wide, with a Frobenius norm of 1."""
     gradient = _bounded(gradient, GRADIENT_LIMIT)
-    momentum = hardshrink(_bounded(momentum, GRADIENT_LIMIT**2).mul_(numbers[0]).add_(gradient), TINY)
-    x = hardshrink(gradient.add_(momentum * numbers[0]), TINY)
-    x = x.mul_(rsqrt(total(total(x * x, 2), 1) + 2.0**-60))
+    momentum = hardshrink(_bounded(momentum, MUON_LIMIT).mul_(numbers[0]).add_(gradient), TINY)
+    x = hardshrink(gradient.add_(momentum * numbers[0]), TINY).mul_(2.0**16)
+    x = x.mul_(rsqrt(total(total(x * x, 2), 1) + 2.0**-20))  # more than all the squares that the sums round away
     return momentum, x.mT.contiguous() if x.shape[1] > x.shape[2] else x
 
 
 def newton_schulz(setting: Setting, x: Tensor, hollow: Tensor) -> Tensor:
     """x ← (a + bG + cG²) x, with G = x xᵀ. Diagonals stay in float32: in int8 they would drown the rest.
 
-    `hollow` is a square of ones with zeros on its diagonal.
+    `hollow` is a square of ones with zeros on its diagonal. The clamp stops crafted rounding errors from overflowing.
     """
     a, b, c = NEWTON_SCHULZ
     product = setting.kernels.product
@@ -89,7 +90,7 @@ def newton_schulz(setting: Setting, x: Tensor, hollow: Tensor) -> Tensor:
     own = (diagonal * c + b) * diagonal + a + square.diagonal(0, 1, 2)[:, :, None] * c
     half = diagonal * c + 0.5 * b
     mixing = square.mul_(hollow * c).add_(gram.mul_(half + half.mT)).mul_(scales.mT)
-    return product(*quantise(mixing, 2), values.mT, None).add_(x * own)
+    return product(*quantise(mixing, 2), values.mT, None).add_(x * own).clamp_(-2.0, 2.0)
 
 
 def muon_finish(setting: Setting, weight: Tensor, x: Tensor, numbers: Tensor) -> Tensor:

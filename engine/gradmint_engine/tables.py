@@ -24,9 +24,13 @@ def column_keys(count: int) -> Tensor:
     return random_words("columns", count) | 1
 
 
-def row_keys(seed: int, micro_batch: int, sites: int, tokens: int) -> Tensor:
-    """A key for each token at each place where a gradient is rounded."""
-    return random_words(f"rows {seed} {micro_batch}", sites * tokens).view(sites, tokens)
+def noise_words(seed: int, micro_batch: int, sites: int, tokens: int) -> Tensor:
+    return random_words(f"rows {seed} {micro_batch}", sites + tokens)
+
+
+def row_keys(words: Tensor, sites: int) -> Tensor:
+    """A key for each token at each place where a gradient is rounded. The products wrap."""
+    return (words[:sites, None] | 1) * words[sites:]
 
 
 def turns_per_position(config: ModelConfig) -> list[float]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from gradmint_engine.arithmetic import BF16, EXP_ORIGIN, EXP_RANGE, F32, I32, binade, exponential, largest, over
 
 TILE = 64
+TILE_FLOOR = 2.0**-90  # a tile's gradients carry the product of three small scales
 PEAK = EXP_ORIGIN + 10.0  # a score equal to the row's ceiling weighs 1.5 × 2**10
 
 
@@ -36,7 +37,7 @@ def _weights(scores: Tensor, ceiling: Tensor) -> Tensor:
 
 def _product(a: Tensor, dim: int, b: Tensor) -> Tensor:
     """The sum of a × b along a's `dim`, with each line of a rounded to 11 bits of its largest. Overwrites a."""
-    unit = binade(largest(a, dim)) * 2.0**-10
+    unit = binade(largest(a, dim, TILE_FLOOR)) * 2.0**-10
     a = a.mul_(over(1.0, unit)).round_()
     return (a @ b).mul_(unit) if dim == -1 else (a.mT @ b).mul_(unit.mT)
 

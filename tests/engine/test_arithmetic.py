@@ -65,7 +65,7 @@ def test_rows_of_very_different_sizes_are_merged_accurately():
 
 
 def rounded_up(seed, site, value):
-    keys = tables.row_keys(seed, 0, 2, 256)[site], tables.column_keys(4096)
+    keys = tables.row_keys(tables.noise_words(seed, 0, 2, 256), 2)[site], tables.column_keys(4096)
     return arithmetic.dither(torch.full((256, 4096), value), *keys).float()
 
 

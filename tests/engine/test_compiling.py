@@ -48,7 +48,7 @@ from gradmint_engine.selftest import CASES
 config, cpu = CASES["rotated"].config, torch.device("cpu")
 backend, engine = Backend(config, cpu, candidate_kernels(cpu)[0], "always"), engine_for(config)
 view = view_of(engine, state_for(engine, 5.0))[1:7]
-weights = layers.Block(*(each.values if each.scales is None else layers.Quantised(each.values, each.scales) for each in view))
+weights = layers.Block(*(v.values if v.scales is None else layers.Quantised(v.values, v.scales) for v in view))
 for _ in range(2):
     backend.run(layers.block, normal(3 * 67, config.width), weights, *backend.rotary(67))
     backend.stages.settle()

@@ -9,7 +9,7 @@ from gradmint_engine.selftest import compute_vectors, stored_vectors
 from support.engines import engine_for, integers, magnitudes, normal, odd_configs, odd_lengths, python, two_steps
 
 
-@pytest.mark.parametrize("check", ["interpret_steps", "interpret_long_product", "interpret_hashes"])
+@pytest.mark.parametrize("check", ["interpret_steps", "interpret_long_products", "interpret_hashes"])
 def test_kernels_match_their_references_in_the_interpreter(check):
     python(f"from support.triton_on_cpu import {check}; {check}()", TRITON_INTERPRET="1")
 

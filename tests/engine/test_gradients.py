@@ -74,6 +74,17 @@ def test_loss_logits_and_gradient_match_float64(case):
     assert max(errors.values()) < 0.08, errors
 
 
+def test_faint_gradients_keep_their_direction():
+    engine = engine_for(PLAIN, 150)
+    state, batches = state_for(engine), batches_for(engine)
+
+    def queries_and_keys(final_gain):
+        state[-2].weight.fill_(final_gain)
+        return engine.gradient(view_of(engine, state), batches, 1, 0).tensors[2][:128].flatten() / final_gain
+
+    assert torch.cosine_similarity(queries_and_keys(1e-2), queries_and_keys(1e-5), 0) > 0.98
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_weights_survive_the_way_to_llama_and_back(case):
     weights = [tensor.weight for tensor in state_for(engine_for(*CASES[case]))]

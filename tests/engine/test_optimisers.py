@@ -42,6 +42,14 @@ def test_muon_matches_float64(index):
     assert (found - x).norm() < 0.04 * x.norm()
 
 
+@pytest.mark.parametrize("magnitude", [1e-14, 1e-10, 1e-9, 1e-6, 1e5])
+@pytest.mark.parametrize("rank", [1, 96])
+def test_muons_step_is_never_longer_than_its_rate(magnitude, rank):
+    gradient = normal(96, rank) @ normal(rank, 200, seed=1) * magnitude
+    after = ENGINE.advance(PARTS[6], TensorState(0 * gradient, 0 * gradient, None), gradient, Rates(1.0, 0.0, 1))
+    assert (0.6 if magnitude > 1e-10 else 0) < torch.linalg.matrix_norm(after.weight, 2) < 1.25
+
+
 def extreme(shape, choices, seed):
     return torch.tensor(choices)[(normal(*shape, seed=seed).abs() * 1000).long() % len(choices)]
 

@@ -15,7 +15,8 @@ import torch
 from gradmint_engine.engine import Engine
 from gradmint_engine.selftest import *
 assert compute_vectors("cpu", compile="auto") == stored_vectors()
-print(torch.get_num_threads(), torch.backends.cpu.get_cpu_capability(), Engine(CASES["plain"].config, OPTIMISER, 8).backend)
+backend = Engine(CASES["plain"].config, OPTIMISER, 8).backend
+print(torch.get_num_threads(), torch.backends.cpu.get_cpu_capability(), backend)
 """
 NO_COMPILER = {"CXX": "/no/compiler", "CUDA_VISIBLE_DEVICES": ""}
 

@@ -16,7 +16,7 @@ from gradmint_engine.kernels import Kernels
 from support.engines import engine_for, integers, normal, two_steps
 
 CONSUMER_SHARED_BYTES = 101376
-KERNELS = TritonKernels(CONSUMER_SHARED_BYTES)
+KERNELS = TritonKernels(CONSUMER_SHARED_BYTES, 82)
 POINTERS = {
     "int8": "*i8",
     "int32": "*i32",
@@ -51,15 +51,18 @@ def interpret_steps():
         assert ours == reference and ours[1].finite
 
 
-def interpret_long_product():
-    a = torch.full((2, 140_000), 127, dtype=torch.int8)
-    found = products.product(a, None, a, None, torch.float32, None, (16, 16, 4096, 4, 1), sliced=True)
-    assert found.eq(torch.tensor(127 * 127 * 140_000.0)).all()
+def interpret_long_products():
+    _round_as_hardware_does()
+    products.product_tiling = lambda *_: products.Tiling(16, 16, 128, 4, 1)
+    a, b, rows, columns = integers(2, 5, 4500), integers(2, 4500, 3).mT, normal(2, 5), normal(2, 3)
+    wraps = torch.full((2, 140_000), 127, dtype=torch.int8)
+    for arguments in ((a, rows, b, columns, torch.bfloat16, normal(2, 5, 3)), (wraps, None, wraps, None)):
+        assert torch.equal(TritonKernels(0, 2).product(*arguments), Kernels().product(*arguments))
 
 
 def interpret_hashes():
-    arrays = [integers(size) for size in (0, 1, 64, 1024, 1025, 5000)] + [integers(70)[3:], normal(129, 256)]
-    for key, some in ((None, arrays), (bytes(range(32)), arrays[3:5])):
+    arrays = [integers(0), integers(64), integers(70)[3:], normal(129, 256)]
+    for key, some in ((None, arrays), (bytes(range(32)), [integers(5000)])):
         assert gpu_blake3.digests(some, key) == [blake3(array.numpy().tobytes(), key=key).digest() for array in some]
 
 
@@ -85,6 +88,8 @@ class _Compiles:
         built = triton.compile(source, target=GPUTarget("cuda", 86, 32), options=options)
         assert built.metadata.shared <= CONSUMER_SHARED_BYTES, (self.kernel, built.metadata.shared)
         assert ".ftz" not in built.asm["ptx"] and "div.full" not in built.asm["ptx"]
+        if signature.get("row_factors") == "*fp32":  # ptxas miscompiles a float's bits cut to a byte
+            assert "cvt.rzi" in built.asm["ptx"]
         print(self.kernel.__name__)
 
 

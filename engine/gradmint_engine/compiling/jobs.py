@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gradmint_engine.layers import Setting
 
-STAGE_SOURCES = ("arithmetic", "attention", "head", "kernels", "layers", "optimisers", "tiles", "compiling/worker")
+STAGE_SOURCES = ("arithmetic", "attention", "head", "kernels", "layers", "optimisers", "tiles")
 
 
 class Layout(NamedTuple):
@@ -55,8 +55,9 @@ def cache_folder() -> Path:
 def _build(device: torch.device) -> str:
     """Changes with anything, besides a job's own fields, that compiled code depends on."""
     package = Path(__file__).parents[1]
-    sources = [*(package / f"{name}.py" for name in STAGE_SOURCES), *sorted(package.glob("gpu/*.py"))]
+    sources = [package / f"{name}.py" for name in (*STAGE_SOURCES, "compiling/worker")]
     if device.type == "cuda":
+        sources += [package / "compiling/rows.py", *sorted(package.glob("gpu/*.py"))]
         chip = f"{torch.cuda.get_device_name(device)} {device.index}"
     else:
         listing = Path("/proc/cpuinfo")

@@ -21,10 +21,12 @@ from torch import Tensor
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.cpp_builder import is_gcc
 from torch._inductor.graph import GraphLowering
+from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from gradmint_engine.compiling.jobs import Job, fill, outline
+from gradmint_engine.compiling.rows import RowChoices
 
 EXACT = {
     "emulate_precision_casts": True,  # also stops Triton from fusing a multiply with an add
@@ -32,6 +34,8 @@ EXACT = {
     "eager_numerics.disable_ftz": True,
     "cpp.enable_unsafe_math_opt_flag": False,
     "pattern_matcher": False,
+    "triton.mix_order_reduction": False,  # it adds even integers in float32
+    "joint_graph_constant_folding": False,
     "compile_threads": 1,
     "fx_graph_cache": False,
 }
@@ -73,7 +77,8 @@ def build(job: Job, path: Path) -> None:
         else:
             modules: list[str] = []
             GraphLowering.save_output_code = modules.append
-            compile_fx(graph, inputs)
+            with V.set_choices_handler(RowChoices()):
+                compile_fx(graph, inputs)
             partial.write_text(modules[-1])
     partial.replace(path)
 

@@ -1,4 +1,4 @@
-"""BLAKE3 of many arrays at once, where they live. One launch hashes every 1 KiB chunk, then one joins each tree level."""
+"""BLAKE3 of many arrays at once, where they live. One launch hashes every chunk, then one joins each tree level."""
 
 from collections.abc import Sequence
 

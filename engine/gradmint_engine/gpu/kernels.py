@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import subprocess
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,16 +12,25 @@ from blake3 import blake3
 from torch import Tensor
 from triton.errors import TritonError
 
-from gradmint_engine.arithmetic import F32, STEP, largest, over
+from gradmint_engine.arithmetic import F32, I32, I64, STEP, largest, over
 from gradmint_engine.gpu import products, tiles
 from gradmint_engine.gpu.blake3 import digests
-from gradmint_engine.kernels import INT32_TERMS, Kernels
+from gradmint_engine.kernels import INT32_TERMS, Kernels, scaled
 
+LEAST_SPAN = 2048
 log = logging.getLogger(__name__)
 
 
 def _along_rows(x: Tensor) -> Tensor:
     return products.transpose(x.mT) if x.mT.is_contiguous() and not x.is_contiguous() else x.contiguous()
+
+
+def _rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Inductor may drop a cast to bfloat16 and back, but not this."""
+    if dtype == F32:
+        return x
+    bits = x.view(I32)
+    return torch.where(x == x, ((bits + 0x7FFF + ((bits >> 16) & 1)) & -0x10000).view(F32), x).to(dtype)
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,12 @@ class TritonKernels(Kernels):
     carrier: ClassVar[torch.dtype] = torch.float16
 
     shared_bytes: int  # the most that one block may use on this card
+    processors: int
 
     @classmethod
     def for_device(cls, device: torch.device) -> "TritonKernels":
         card = torch.cuda.get_device_properties(device)
-        return cls(getattr(card, "shared_memory_per_block_optin", 64 * 1024))
+        return cls(getattr(card, "shared_memory_per_block_optin", 64 * 1024), card.multi_processor_count)
 
     def product(
         self,
@@ -44,11 +55,19 @@ class TritonKernels(Kernels):
         dtype: torch.dtype = F32,
         addend: Tensor | None = None,
     ) -> Tensor:
-        sliced = a.shape[-1] > INT32_TERMS
-        tiling = products.product_tiling(a.shape[-2], b.shape[-2], a.shape[-1], sliced, self.shared_bytes)
-        return products.product(
-            _along_rows(a), row_scales, _along_rows(b), column_scales, dtype, addend, tiling, sliced
-        )
+        a, b, (height, depth), width = _along_rows(a), _along_rows(b), a.shape[-2:], b.shape[-2]
+        tiling = products.product_tiling(depth, self.shared_bytes)
+        # Integer sums can be split freely: so that none wraps, and so that a few long tiles still fill the card.
+        tiles_in_all = -(-height // tiling.height) * -(-width // tiling.width) * math.prod(a.shape[:-2])
+        shares = max(min(2 * self.processors // tiles_in_all, depth // LEAST_SPAN), 1)
+        span = min(-(-depth // (shares * 128)) * 128, INT32_TERMS)
+        if span >= depth:
+            out = a.new_empty((*a.shape[:-1], width), dtype=dtype)
+            return products.product(a, b, out, span, tiling, row_scales, column_scales, addend)
+        partial = a.new_empty((*a.shape[:-2], -(-depth // span), height, width), dtype=I32)
+        pieces = products.product(a, b, partial, span, tiling).unbind(-3)
+        exact = functools.reduce(torch.add, (piece.to(I64) if depth > INT32_TERMS else piece for piece in pieces))
+        return _rounded(scaled(exact, row_scales, column_scales, addend), dtype)
 
     def transpose(self, x: Tensor) -> Tensor:
         return products.transpose(x)

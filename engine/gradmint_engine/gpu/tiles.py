@@ -15,7 +15,7 @@ from gradmint_engine.gpu.common import ROUNDER, launcher, times
 TILE = tl.constexpr(tiles.TILE)
 PEAK = tl.constexpr(tiles.PEAK - 1.0)  # one less than the reference's, which stands in for its factor of a half
 RANGE = tl.constexpr(arithmetic.EXP_RANGE)
-FLOOR = tl.constexpr(arithmetic.FLOOR)
+FLOOR = tl.constexpr(tiles.TILE_FLOOR)
 
 
 @triton.jit
