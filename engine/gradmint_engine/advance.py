@@ -1,5 +1,6 @@
 """Runs the optimisers over a state, in pieces that suit the device. The pieces don't change the bits."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,11 @@ def stacks(specs: Sequence[TensorSpec], device: torch.device) -> Iterator[list[i
         yield from (indices[start : start + height] for start in range(0, len(indices), height))
 
 
+def stacked(device: torch.device, tensors: Iterable[Tensor | None]) -> Tensor:
+    moved = [tensor.to(device).contiguous() for tensor in tensors if tensor is not None]
+    return moved[0][None] if len(moved) == 1 else torch.stack(moved)
+
+
 def advance_stack(
     backend: Backend,
     optimiser: OptimiserConfig,
@@ -37,17 +43,14 @@ def advance_stack(
     gradients: Sequence[Tensor],
     rates: Rates,
 ) -> list[TensorState]:
-    def stacked(tensors: Iterable[Tensor | None]) -> Tensor:
-        moved = [tensor.to(backend.device).contiguous() for tensor in tensors if tensor is not None]
-        return moved[0][None] if len(moved) == 1 else torch.stack(moved)
-
-    weight, momentum = stacked(each.weight for each in states), stacked(each.momentum for each in states)
+    stack = functools.partial(stacked, backend.device)
+    weight, momentum = stack(each.weight for each in states), stack(each.momentum for each in states)
     if spec.optimiser == "adam":
         numbers = backend.upload(optimisers.adam_numbers(optimiser, rates, spec.shape))
-        arrays = weight, momentum, stacked(each.variance for each in states), stacked(gradients)
+        arrays = weight, momentum, stack(each.variance for each in states), stack(gradients)
         return [TensorState(*each) for each in zip(*_adam(backend, arrays, numbers), strict=True)]
     numbers = backend.upload(optimisers.muon_numbers(optimiser, rates, spec.shape))
-    momentum, x = backend.run(optimisers.muon_start, momentum, stacked(gradients), numbers)
+    momentum, x = backend.run(optimisers.muon_start, momentum, stack(gradients), numbers)
     hollow = x.new_ones(x.shape[1], x.shape[1]).fill_diagonal_(0.0)
     for _ in range(optimisers.NEWTON_SCHULZ_STEPS):
         x = backend.run(optimisers.newton_schulz, x, hollow)

@@ -145,7 +145,7 @@ class Engine:
 
     def step(self, state: list[TensorState], batches: Tensor, lanes: int, seed: int, rates: Rates) -> StepHashes:
         """Advance `state` by replacing its items, unless the gradient is not finite."""
-        view = [self.view(tensor.weight) for tensor in state]
+        view = self._views(state)
         return self.apply(state, view, self.gradient(view, batches, lanes, seed), rates)
 
     @_exact
@@ -228,6 +228,22 @@ class Engine:
         if not model.in_range:
             raise EngineError("the model's weights are out of range or not finite, so it predicts nothing")
         return model.logits(self._tokens(tokens, 1))
+
+    @_exact
+    def _views(self, state: Sequence[TensorState]) -> list[TensorView]:
+        """As `view` does each tensor, but in stacks, which keeps a GPU from waiting on Python."""
+        check_count("the state", state, len(self._specs))
+        for spec, tensor in zip(self._specs, state, strict=True):
+            check_tensor(f"the weight of {spec.name}", tensor.weight, spec.shape)
+        views = {}
+        for stack in advance.stacks(self._specs, self.device):
+            weights = advance.stacked(self.device, (state[index].weight for index in stack))
+            if weights.ndim == 2:
+                found = [TensorView(gain, None) for gain in optimisers.view_gain(weights)]
+            else:
+                found = list(map(TensorView, *self._backend.run(optimisers.view_matrix, weights)))
+            views.update(zip(stack, found, strict=True))
+        return [views[index] for index in range(len(state))]
 
     def _tokens(self, tokens: Tensor, dimensions: int) -> Tensor:
         if tokens.ndim != dimensions or not tokens.numel() or tokens.is_floating_point():

@@ -65,12 +65,16 @@ def sample_tokens(label: str, vocabulary: int, *shape: int) -> Tensor:
     return (draws % vocabulary).amin(0)
 
 
+def step_inputs(case: Case, age: int) -> tuple[Tensor, int, int, Rates]:
+    batches = sample_tokens(str(age), case.config.vocabulary, case.size, case.rows, case.length + 1)
+    return batches, case.lanes, age, Rates(0.4 / (19 + age), 0.1 / (19 + age), age)
+
+
 def digests(engine: Engine, case: Case) -> Iterator[str]:
     """After each step, a hash of every loss, view, gradient and state so far."""
     state, hasher = fresh_state(case.config, initial_weights(case.config, 0), engine.device), blake3()
     for age in count(1):
-        batches = sample_tokens(str(age), case.config.vocabulary, case.size, case.rows, case.length + 1)
-        step = engine.step(state, batches, case.lanes, age, Rates(0.4 / (19 + age), 0.1 / (19 + age), age))
+        step = engine.step(state, *step_inputs(case, age))
         hasher.update(struct.pack("<d", step.loss) + b"".join([*step.views, step.gradient, *step.states]))
         yield hasher.hexdigest()
 
