@@ -24,7 +24,7 @@ from gradmint_protocol.errors import BadInput
     "--data", type=click.Path(path_type=Path), help="Text or a prepared corpus.  [default: Python's own docs]"
 )
 @click.option("--model", default="nano", metavar="NAME_OR_PATH", help="A preset, a Hugging Face id or a folder.")
-@click.option("--miners", type=click.IntRange(1, 64), help="Honest ones, with bonds.  [default: 4 for nano, else 2]")
+@click.option("--miners", type=click.IntRange(1, 64), help="Honest ones, with bonds.  [default: 3 for nano, else 2]")
 @click.option("--newcomers", type=click.IntRange(0, 8), default=0, help="Honest miners with no tokens and no gas.")
 @click.option("--validators", type=click.IntRange(1, 16), default=1)
 @click.option("--rounds", type=click.IntRange(1, 10**6), help="The run's length.  [default: the model's own]")

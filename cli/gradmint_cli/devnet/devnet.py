@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.2
 START_SECONDS = 300
-CHECKPOINT_BYTES = "128MiB"  # each miner's, since they share this machine
+CHECKPOINT_BYTES = "64MiB"  # each miner's, since they share this machine
 SAMPLE_OPERATIONS = 4e9
 Found = TypeVar("Found")
 

@@ -20,13 +20,14 @@ from gradmint_training.corpus.reader import Corpus
 if TYPE_CHECKING:
     from gradmint_cli.launch import Launch
 
+NANO_TOKENS, LEAST_ROUNDS = 1_500_000, 8
 SMALL_WORK = {"rounds": 3, "sequence_length": 256, "rows": 4, "steps": 4, "max_size": 1, "held_out_rows": 16}
 SLOW_CORE_OPERATIONS = 2e10  # a second: few enough that no machine is cut off for being slow
 MUON_TOKENS = 2000  # an optimiser step costs about as much as this many tokens
 
 
 def honest_miners(options: Options) -> int:
-    return options.miners or (4 if options.model == "nano" else 2)
+    return options.miners or (3 if options.model == "nano" else 2)
 
 
 def _model(options: Options) -> tuple[Preset, Model | Path]:
@@ -76,7 +77,9 @@ def plan_run(layout: Layout, options: Options) -> "Launch":
     changes, (preset, model) = _parse_changes(options.changes), _model(options)
     corpus = _corpus(layout, options.data, str(model) if isinstance(model, Path) else preset.tokenizer)
     miners = honest_miners(options) + options.newcomers + len(options.cheat)
-    work = {} if options.model == "nano" else dict(SMALL_WORK)
+    work = dict(SMALL_WORK)
+    if options.model == "nano":  # the same tokens, and so about the same time, however many share them
+        work = {"rounds": max(LEAST_ROUNDS, NANO_TOKENS // (honest_miners(options) * preset.settings.work.tokens(1)))}
     work |= {"starting_miners": miners} | ({"rounds": options.rounds} if options.rounds else {})
     small = {"name": f"devnet {preset.settings.name}", "work": work, "terms": {"window_rounds": 2}}
     settings = preset.settings.changed(small | {"pay": {"newcomer_work_bits": 10}}, "the devnet")
