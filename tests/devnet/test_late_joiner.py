@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from functools import partial
 
 from gradmint_network.run_view import RunView
 from gradmint_network.transport import Transport
@@ -20,8 +21,11 @@ SPECK = {"model.width": 6, "model.hidden": 8, "model.head_size": 6, "model.tied"
 SNAPSHOT_ROUND = 4
 
 
-def mine_one_job(transport, invite, folder, on_arrival=lambda state: None, on_enrolling=lambda: None):
-    """Gives the job, and the blobs that the node read for its model."""
+def mine_one_job(transport, invite, folder, signal_others, on_arrival=lambda state: None):
+    """Gives the job, and the blobs that the node read for its model.
+
+    The other miner is frozen while this one is away, so that only a few rounds are missed.
+    """
     jobs, fetched, arrived, stop = [], set(), [], threading.Event()
 
     class Joiner(Miner):
@@ -37,8 +41,12 @@ def mine_one_job(transport, invite, folder, on_arrival=lambda state: None, on_en
 
         def enrol(self, *arguments):
             ticket = super().enrol(*arguments)
-            on_enrolling()
+            signal_others(signal.SIGCONT)
             return ticket
+
+        def rest(self):
+            signal_others(signal.SIGSTOP)
+            super().rest()
 
         def commit(self, finished):
             jobs.append(finished.task.job)
@@ -67,15 +75,14 @@ def test_a_late_joiner_takes_the_cheaper_path_even_if_the_round_ends_as_it_arriv
 
         # The round that the node has just read from the chain is over before it can act on it.
         await_round(SNAPSHOT_ROUND)
-        first, fetched = mine_one_job(transport, invite, tmp_path / "late", lambda state: await_round(state.round + 1))
-        devnet.signal("miner-0", signal.SIGSTOP)  # holds the run, so that only a few rounds are missed
+        join = partial(mine_one_job, transport, invite, tmp_path / "late", partial(devnet.signal, "miner-0"))
+        first, fetched = join(lambda state: await_round(state.round + 1))
         assert first.model in fetched and not fetched & merges(1, first.round)
 
-        second, fetched = mine_one_job(
-            transport, invite, tmp_path / "late", on_enrolling=lambda: devnet.signal("miner-0", signal.SIGCONT)
-        )
+        second, fetched = join()
         assert second.model not in fetched and fetched & merges(1, second.round) == merges(first.round, second.round)
         assert second.round > first.round + 1
 
         for job in (first, second):
-            assert view.verdicts(view.summary_of(job.round), job.seat.miner)[0].outcome is Outcome.PASSED
+            verdict = view.verdicts(view.summary_of(job.round), job.seat.miner)[0]
+            assert verdict.outcome is (Outcome.MERGED if job.seat.bonded else Outcome.PASSED)
