@@ -46,6 +46,7 @@ from gradmint_protocol.verdicts import Outcome, Verdict, Verdicts
 
 OWNER = Wallet.from_key(derive("benchmark"))
 SEATS, FARM_SEATS, STINT_JOBS, WINDOW, TOKENS, PAY = 2000, 20, 8, 4, 400_000, 4 * TOKEN + 1
+LOAD_S = 5
 TARGET_MS, TARGET_LOOK_UPS, TARGET_JOBS = 50, 1000, 5000
 
 
@@ -170,7 +171,7 @@ def index(ledger: Ledger, plan: dict[str, Any], url: str | Path) -> bool:
     took_s, jobs = time.perf_counter() - started, ledger.json("/runs/0")["work"]["jobs"]
     assert jobs == plan["rounds"] * SEATS
     print(f"{jobs:,} jobs in {took_s:.0f} s ({ledger.cpu_s():.0f} s of CPU): {jobs / took_s:,.0f} a second")
-    print(f"{ledger.process.memory_info().rss >> 20} MiB in use")
+    print(f"{jobs / ledger.cpu_s():,.0f} a second of CPU; {ledger.process.memory_info().rss >> 20} MiB in use")
     place = {"block": 0, "block_hash": ZERO_HASH, "transaction": ZERO_HASH, "sender": OWNER.address.lower()}
     moves = [Transfer(**place, index=n, receiver=wallet(n), amount=TOKEN + n) for n in range(plan["accounts"])]
     with closing(Database(url)) as database, database.writing() as connection:
@@ -201,7 +202,7 @@ def paths_to_time(ledger: Ledger, plan: dict[str, Any]) -> dict[str, Callable[[]
     return {path: lambda path=path: path.format(**{k: fill() for k, fill in fills.items()}) for path in paths}  # type: ignore[misc]
 
 
-def look_ups_per_s(ledger: Ledger, accounts: int, seconds: float = 5, clients: int = 8) -> float:
+def look_ups_per_s(ledger: Ledger, accounts: int, clients: int = 8) -> float:
     """Bare sockets, so that the client takes little of the two cores."""
     selector, answered, started = selectors.DefaultSelector(), 0, time.perf_counter()
 
@@ -213,7 +214,7 @@ def look_ups_per_s(ledger: Ledger, accounts: int, seconds: float = 5, clients: i
             client = stack.enter_context(socket.create_connection(("127.0.0.1", ledger.port)))
             selector.register(client, selectors.EVENT_READ, (client, bytearray()))
             ask(client)
-        while (took_s := time.perf_counter() - started) < seconds:
+        while (took_s := time.perf_counter() - started) < LOAD_S:
             for key, _ in selector.select():
                 client, answer = key.data
                 answer += client.recv(1 << 16)
@@ -237,7 +238,9 @@ def serve(ledger: Ledger, plan: dict[str, Any], samples: int) -> bool:
         took_ms.sort()
         worst_ms = max(worst_ms, slow_ms := took_ms[-(-99 * samples // 100) - 1])
         print(f"{took_ms[samples // 2]:7.1f} {slow_ms:7.1f}  {name}")
+    busy_from_s = ledger.cpu_s()
     rate, cpu_s = look_ups_per_s(ledger, plan["accounts"]), ledger.cpu_s()
+    print(f"look-ups used {100 * (cpu_s - busy_from_s) / LOAD_S:.0f}% of a core")
     time.sleep(10)
     print(f"worst 99th percentile {worst_ms:.1f} ms; {rate:,.0f} account look-ups a second")
     print(f"idle: {10 * (ledger.cpu_s() - cpu_s):.1f}% of a core; {ledger.process.memory_info().rss >> 20} MiB in use")
