@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from gradmint_engine.compiling.pool import shared_pool
 from gradmint_engine.config import Rates, parameter_count
 from gradmint_engine.engine import StepHashes
 from gradmint_engine.state import fresh_state
@@ -97,6 +98,10 @@ class Rig:
             self.try_step(state, size)
             return time.monotonic() - began
 
+        # The first steps start the compiler. Sized by them, a whole stint would be several times too small.
+        log.info("timing this machine; the first time, compiling can take a few minutes")
+        measure_pace(step_seconds, self._spec, self.lanes)
+        shared_pool().wait()
         return measure_pace(step_seconds, self._spec, self.lanes)
 
     def try_step(self, state: State, size: int) -> None:

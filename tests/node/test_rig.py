@@ -70,3 +70,11 @@ def test_a_late_job_shrinks_the_size_unless_one_was_given(run, tmp_path, monkeyp
     work(rig, run.job())
     rig.learn_speed(1, 10 * run.spec.timing.job_seconds)
     assert (before, rig.size) == sizes
+
+
+def test_the_size_is_that_of_the_compiled_step(run, tmp_path, monkeypatch):
+    allowed = run.spec.timing.job_seconds / STEPS
+    paces = [Pace(0.0, allowed / 2), Pace(0.0, allowed / 4)]
+    monkeypatch.setattr(rig_module, "measure_pace", lambda *arguments: paces[0])
+    monkeypatch.setattr(rig_module.shared_pool(), "wait", lambda: paces.pop(0))
+    assert Rig(run.spec, run.fetch, Hardware("cpu"), tmp_path).size == 3
