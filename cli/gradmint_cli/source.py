@@ -12,7 +12,8 @@ from gradmint_cli.options import Route
 from gradmint_network.blobs import BlobCache, BlobStore
 from gradmint_network.files import lock_folder
 from gradmint_network.run_view import RunView
-from gradmint_network.sources import Damaged, Sources
+from gradmint_network.sources import Sources
+from gradmint_network.transport import Damaged
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.invite import PREFIX, Invite

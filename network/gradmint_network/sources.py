@@ -4,13 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gradmint_network.blobs import BlobStore
-from gradmint_network.transport import Transport
+from gradmint_network.transport import Damaged, Transport
 from gradmint_protocol.errors import GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
-
-
-class Damaged(Unreachable):
-    """The blob was found, but only with other bytes than its hash names."""
 
 
 class Sources:
@@ -40,14 +36,14 @@ class Sources:
             try:
                 data = self._transport.download(url.rstrip("/"), address, limit_bytes, self._scratch)
             except GradmintError as fault:
-                faults.append(str(fault))
+                faults.append(fault)
                 continue
             if data is not None:
                 self._last_good = url
                 if self._store:
                     self._store.put(data)
                 return data
-        if damaged := [fault for fault in faults if "sent a damaged blob" in fault]:
+        if damaged := [fault for fault in faults if isinstance(fault, Damaged)]:
             raise Damaged(f"no validator supplies a true copy of blob {address.hex()}: {damaged[0]}")
         cause = faults[0] if faults else "try again later, or add a --mirror that has it"
         raise Unreachable(f"no validator supplies blob {address.hex()}: {cause}")

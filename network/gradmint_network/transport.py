@@ -39,6 +39,10 @@ class Refused(BadInput):
         self.status, self.reason = status, reason
 
 
+class Damaged(Unreachable):
+    """A blob was found, but only with other bytes than its hash names."""
+
+
 class Cut(Unreachable):
     """The connection broke, so trying again at once may work."""
 
@@ -190,7 +194,7 @@ class Transport:
                 part.unlink(missing_ok=True)
             if digest(data) == address:
                 return data
-        raise Unreachable(f"{parse_url(url).origin} sent a damaged blob {address.hex()[:16]}; try another server")
+        raise Damaged(f"{parse_url(url).origin} sent a damaged blob {address.hex()[:16]}; try another server")
 
     def _resume(self, url: str, head: bytes, limit_bytes: int, part: Path | None) -> bytes | None:
         data, cuts = io.BytesIO(head), 0

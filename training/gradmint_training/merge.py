@@ -1,6 +1,6 @@
 """From a round's updates to the next public model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,18 +62,27 @@ def merge(
     if not surveys:
         return Merged(None, outer, frozenset(range(len(updates))))
     limits, total = pool()
-    if len(surveys) > 2:  # of two that disagree, neither is the odd one
-        cosines = np.array([agreement(recipe, config, limits, total, each) for each in surveys.values()])
-        typical = float(weighted_median(cosines, [each.update.size for each in surveys.values()]))
-        least = min(0.0, typical) - ODD_MARGIN
-        if cosines.min() < least:
-            surveys = {index: surveys[index] for index, cosine in zip(surveys, cosines, strict=True) if cosine >= least}
-            del total
-            limits, total = pool()
+    cosines = {index: agreement(recipe, config, limits, total, each) for index, each in surveys.items()}
+    if odd := outliers(cosines, [update.size for update in updates]):
+        for index in odd:
+            del surveys[index]
+        del total
+        limits, total = pool()
+    return Merged(*step_model(recipe, outer, limits, total), frozenset(range(len(updates))).difference(surveys))
+
+
+def outliers(cosines: Mapping[int, float], sizes: Sequence[int]) -> list[int]:
+    """Which updates are odd, given the agreement of each that decodes and the size of all."""
+    if len(cosines) <= 2:  # of two that disagree, neither is the odd one
+        return []
+    typical = float(weighted_median(np.array(list(cosines.values())), [sizes[index] for index in cosines]))
+    return [index for index, cosine in cosines.items() if cosine < min(0.0, typical) - ODD_MARGIN]
+
+
+def step_model(recipe: Recipe, outer: bytes | None, limits: Bounds, total: Sum) -> tuple[bytes, bytes]:
+    """The round's download, and the outer state that it leaves."""
     moves, states = zip(*_outer_step(recipe, outer, limits, total), strict=True)
-    del total
-    odd = frozenset(range(len(updates))).difference(surveys)
-    return Merged(wire.pack(codec.DOWNLOAD_HEADER, moves), wire.pack(codec.OUTER_HEADER, states), odd)
+    return wire.pack(codec.DOWNLOAD_HEADER, moves), wire.pack(codec.OUTER_HEADER, states)
 
 
 def _outer_step(recipe: Recipe, outer: bytes | None, limits: Bounds, total: Sum) -> Iterator[tuple[bytes, bytes]]:

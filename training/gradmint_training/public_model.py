@@ -13,7 +13,7 @@ from gradmint_protocol.messages import Commitment
 from gradmint_protocol.records import Digest, MiningKey, Record
 from gradmint_protocol.reports import Merge
 from gradmint_training.codec.update import update_limit
-from gradmint_training.merge import Contribution, apply_merge, merge, merge_limit, outer_limit
+from gradmint_training.merge import Contribution, Merged, apply_merge, merge, merge_limit, outer_limit
 from gradmint_training.snapshot import encode_snapshot, model_hash, snapshot_bytes
 from gradmint_training.task import Workshop
 
@@ -35,12 +35,24 @@ def updates_of(commitments: Sequence[Commitment]) -> tuple[Update, ...]:
     return tuple(Update(miner=each.miner, size=each.job.seat.size, blob=each.update) for each in commitments)
 
 
+def contributions(workshop: Workshop, inputs: MergeInputs) -> list[Contribution]:
+    limit = update_limit(workshop.spec.recipe, workshop.config)
+    return [Contribution(update.size, partial(workshop.fetch, update.blob, limit)) for update in inputs.updates]
+
+
+def outer_state(workshop: Workshop, inputs: MergeInputs) -> bytes | None:
+    return None if inputs.outer == ZERO_HASH else workshop.fetch(inputs.outer, outer_limit(workshop.config))
+
+
 def next_model(workshop: Workshop, inputs: MergeInputs, store: Callable[[bytes], Hash]) -> Merge:
-    spec, config, fetch = workshop.spec, workshop.config, workshop.fetch
-    weights, limit = workshop.weights(inputs.model), update_limit(spec.recipe, config)
-    outer = None if inputs.outer == ZERO_HASH else fetch(inputs.outer, outer_limit(config))
-    updates = [Contribution(update.size, partial(fetch, update.blob, limit)) for update in inputs.updates]
-    merged = merge(spec.recipe, config, outer, updates, inputs.progress, spec.work.rounds)
+    spec, outer, updates = workshop.spec, outer_state(workshop, inputs), contributions(workshop, inputs)
+    merged = merge(spec.recipe, workshop.config, outer, updates, inputs.progress, spec.work.rounds)
+    return publish_merge(workshop, inputs, merged, store)
+
+
+def publish_merge(workshop: Workshop, inputs: MergeInputs, merged: Merged, store: Callable[[bytes], Hash]) -> Merge:
+    """Applies a merge, stores its blobs and scores the new model."""
+    config, weights = workshop.config, workshop.weights(inputs.model)
     result = Merge(model=inputs.model, outer=inputs.outer, eval_loss=None)
     if merged.download and merged.outer:
         weights = apply_merge(config, weights, merged.download)

@@ -15,6 +15,7 @@ from gradmint_training.codec.update import HEADER as UPDATE_HEADER
 from gradmint_training.corpus.reader import Corpus
 from gradmint_training.merge import merge_limit, outer_limit
 from gradmint_training.opening import HEADER as OPENING_HEADER
+from gradmint_training.shared_merge import HEADER as SCRATCH_HEADER
 from gradmint_training.snapshot import HEADER as SNAPSHOT_HEADER
 from gradmint_training.snapshot import snapshot_bytes
 from gradmint_validator.context import Context
@@ -28,6 +29,7 @@ BEGINNINGS = {
     "snapshot": SNAPSHOT_HEADER,
     "outer": OUTER_HEADER,
     "book": b'{"accounts":',
+    "scratch": SCRATCH_HEADER,
     "update": UPDATE_HEADER,
 }
 
@@ -83,6 +85,7 @@ class Archive:
         self._context.journal.forget_before(book.round - SPARE_ROUNDS)
         freed = sum(self._delete(kind, vested) for kind in ("opening", "snapshot"))
         freed += sum(self._delete(kind, book.round - SPARE_ROUNDS) for kind in ("outer", "book"))
+        freed += self._delete("scratch", book.round)
         return freed + (self._delete("update", vested, excess_bytes - freed) if excess_bytes > freed else 0)
 
     def _delete(self, kind: str, before_round: int, enough_bytes: float = float("inf")) -> int:

@@ -18,6 +18,7 @@ class Broker:
 
     def __init__(self, place: str | Path, validator: str) -> None:
         self._place, self._validator, self._lock = place, validator, threading.Lock()
+        self.is_shared = not isinstance(place, Path)  # with workers on other machines
         if isinstance(place, Path):
             # What a crash left is of no use: a validator asks again for all that it still needs.
             shutil.rmtree(place, ignore_errors=True)

@@ -50,7 +50,7 @@ class _Entry:
 
 class Dispatcher:
     def __init__(self, broker: Broker) -> None:
-        self._broker = broker
+        self._broker, self.is_shared = broker, broker.is_shared
         self._entries: dict[str, _Entry] = {}
         self._queue_heard: dict[str, float] = {}
         self._uploads: dict[Hash, int] = {}

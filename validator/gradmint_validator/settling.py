@@ -7,13 +7,13 @@ from gradmint_contracts.state import RunState
 from gradmint_network.api import Vote
 from gradmint_protocol.draws import is_quorum
 from gradmint_protocol.errors import CheckFailed, GradmintError
-from gradmint_protocol.hashing import ZERO_HASH
+from gradmint_protocol.hashing import ZERO_HASH, Hash
 from gradmint_protocol.reports import Merge, Proposal
 from gradmint_protocol.settlement import Settled, check_proposal, settle
 from gradmint_protocol.tally import Tally
 from gradmint_training.public_model import MergeInputs, updates_of
 from gradmint_validator.auditor import Auditor
-from gradmint_validator.tasks import MergeUpdates
+from gradmint_validator.merging import Merging, slices_for
 
 # For this many turns a proposal must hold the newest reports. After that a validator that keeps signing new ones could
 # be stalling the round, so a signer insists only on its own findings.
@@ -26,6 +26,8 @@ class Settler:
         self._context, self._desk, self._board = auditor.context, auditor.desk, auditor.board
         self._sealed, self._book = auditor.board.sealed, auditor.desk.book
         self._outcomes: dict[bytes, Settled] = {}
+        self._merging: Merging | None = None
+        self._scratch: set[bytes] = set()
         self._strict_until: float | None = None
 
     def obstacle(self) -> str | None:
@@ -46,8 +48,15 @@ class Settler:
     def _merge(self, tally: Tally) -> Merge | None:
         book, updates = self._book, updates_of(tally.mergeable(self._sealed))
         inputs = MergeInputs(model=book.model, outer=book.outer, progress=book.progress, updates=updates)
-        result = self._context.compute(MergeUpdates(inputs=inputs))
-        return result.merge if result else None
+        context = self._context
+        if self._merging is None or self._merging.inputs != inputs:
+            slices = slices_for(len(updates)) if context.dispatcher.is_shared else 1
+            self._merging = Merging(inputs, slices, context.compute, context.store.put)
+        merge = self._merging.result()
+        for blob in self._merging.scratch - self._scratch:
+            context.journal.note_disposable(Hash(blob), "scratch", book.round)
+            self._scratch.add(blob)
+        return merge
 
     def outcome(self, proposal: Proposal) -> Settled:
         name = proposal.hash()

@@ -1,24 +1,24 @@
-"""The four kinds of heavy work that a validator gives its workers. Each is JSON, and safe to do twice."""
+"""The heavy work that a validator gives its workers. Each is JSON, and safe to do twice."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from gradmint_protocol.hashing import ZERO_HASH, Hash
+from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.messages import Commitment, Opening
 from gradmint_protocol.records import Address, Count, Digest, Record
 from gradmint_protocol.reports import Doubt, Evidence, Merge
 from gradmint_training.evidence_file import judge_and_list
 from gradmint_training.public_model import MergeInputs, next_model
 from gradmint_training.replay import replay
+from gradmint_training.shared_merge import Passes, Progress, Store
 from gradmint_training.spot_check import Finding, spot_check
 from gradmint_training.task import Workshop
 
 # Replays have a queue of their own, so that a round never waits behind one.
 LIVE, BEHIND = "live", "behind"
-Store = Callable[[bytes], Hash]
+Stage = Literal["survey", "add", "combine", "agree", "finish"]
 
 
 class Result(Record):
@@ -30,6 +30,7 @@ class Result(Record):
     proof: Digest = ZERO_HASH
     jobs: Count = 0
     blobs: tuple[Digest, ...] = ()
+    cosines: dict[int, float] = Field(default_factory=dict)
     merge: Merge | None = None
 
     @classmethod
@@ -78,7 +79,29 @@ class MergeUpdates(Named):
         return Result(merge=next_model(workshop, self.inputs, store))
 
 
-Work = SpotCheck | Replay | Judge | MergeUpdates
+class MergePass(Named):
+    kind: Literal["merge pass"] = "merge pass"
+    stage: Stage
+    progress: Progress
+    slice: Count
+
+    def do(self, workshop: Workshop, auditor: str, store: Store) -> Result:
+        passes = Passes(workshop, self.progress, store)
+        match self.stage:
+            case "survey":
+                measures, decoded = passes.survey(self.slice)
+                return Result(blobs=(measures,), jobs=decoded)
+            case "add":
+                return Result(blobs=(passes.add(self.slice),))
+            case "combine":
+                return Result(blobs=(passes.combine(),))
+            case "agree":
+                return Result(cosines=passes.agreements(self.slice))
+            case "finish":
+                return Result(merge=passes.finish())
+
+
+Work = SpotCheck | Replay | Judge | MergeUpdates | MergePass
 
 
 def queue_of(work: Work) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gradmint_cli.checks.places import at
-from gradmint_network.sources import Damaged
+from gradmint_network.transport import Damaged
 from gradmint_protocol.book import Book, Summary
 from gradmint_protocol.errors import CheckFailed, Unreachable
 from gradmint_protocol.hashing import ZERO_HASH, Hash, digest

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gradmint_network.sources import Damaged
+from gradmint_network.transport import Damaged
 from gradmint_protocol.errors import BadInput, CheckFailed, Unreachable
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from gradmint_cli.commands.wallet import INVITE, _confirm, _on_chain, _open, yes_option
 from gradmint_cli.options import ADDRESS, HOME, TOKENS, URL, Route, folder_option, mirror_option, route_options, unlock
 from gradmint_cli.output import json_option, report, say, table
+from gradmint_cli.spending import INVITE, chain_options, confirm, purse_of, yes_option
 from gradmint_protocol.enrolment import job_cost
 from gradmint_protocol.errors import BadInput, CheckFailed
 from gradmint_protocol.invite import Invite
@@ -94,7 +94,7 @@ def _loss(loss: float | None) -> str:
 @click.option("--publish", required=True, metavar="LOCATION", help="A validator's blobs folder, or s3://BUCKET/PREFIX.")
 @invite_rpc_option
 @yes_option
-@_on_chain
+@chain_options
 def create(
     path: Path,
     contract: str,
@@ -127,7 +127,7 @@ def create(
             tokens = launch.corpus.manifest.tokens
             say(f"The {what} public: anyone can read all {tokens:,} tokens as text, and copies can't be recalled.")
             warn_of_keys(invite)
-            _confirm(f"Publish it, and create the run '{spec.name}' on chain {network.chain.chain_id}?", yes)
+            confirm(f"Publish it, and create the run '{spec.name}' on chain {network.chain.chain_id}?", yes)
             say("Publishing.")
             launch.publish(BlobStore(publish))
         run = network.create_run(account, spec.hash(), spec.terms).id
@@ -160,12 +160,12 @@ def invite(number: int, contract: str, invite_rpc: tuple[str, ...], route: Route
 @click.argument("invite", type=INVITE)
 @click.argument("amount", type=TOKENS)
 @yes_option
-@_on_chain
+@chain_options
 def fund(invite: Invite, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """Put AMOUNT of the wallet's tokens into a run's pay. 'run refund' returns what it leaves unspent."""
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         purse.require_tokens(amount)
-        _confirm(f"Lock {format_tokens(amount)} tokens in run {invite.run.number} until it closes?", yes)
+        confirm(f"Lock {format_tokens(amount)} tokens in run {invite.run.number} until it closes?", yes)
         purse.run.fund(purse.account, amount)
         funds = purse.run.state().funds
     report(
@@ -184,9 +184,9 @@ def approve(invite: Invite, amount: int, yes: bool, folder: Path, route: Route, 
     """As a validator, vote that a run may draw AMOUNT in all from the emission. A quorum's votes reserve it."""
     from gradmint_protocol.draws import stake_share
 
-    with _open(invite, folder, route) as purse:
+    with purse_of(invite, folder, route) as purse:
         run = purse.run
-        _confirm(f"Vote that run {invite.run.number} may draw {format_tokens(amount)} tokens from the emission?", yes)
+        confirm(f"Vote that run {invite.run.number} may draw {format_tokens(amount)} tokens from the emission?", yes)
         run.approve(purse.account, amount)
         committee, reserved = purse.network.stakes.committee(), run.state().reserved
         share = float(stake_share(committee, {m.address for m in committee if run.vote_of(m.address) >= amount}))
@@ -200,13 +200,13 @@ def approve(invite: Invite, amount: int, yes: bool, folder: Path, route: Route, 
 @click.argument("to", type=ADDRESS)
 @click.argument("amount", type=TOKENS)
 @yes_option
-@_on_chain
+@chain_options
 def grant(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """As the run's creator, lend the wallet TO a bond of AMOUNT. It can be slashed, but never spent."""
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         purse.require_tokens(amount)
         what = f"{format_tokens(amount)} tokens as bond to {checksummed(to)}"
-        _confirm(f"Lend {what}, whose false work would burn them?", yes)
+        confirm(f"Lend {what}, whose false work would burn them?", yes)
         purse.run.grant(purse.account, to, amount)
     report(as_json, {"amount": str(amount), "to": checksummed(to)}, [f"Lent {what}."])
 
@@ -214,15 +214,15 @@ def grant(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: 
 @command.command()
 @click.argument("invite", type=INVITE)
 @yes_option
-@_on_chain
+@chain_options
 def refund(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """From a run that is closed or long dead, take back the wallet's unspent funds and the bonds that it granted."""
     from gradmint_cli.runs.on_chain import take_back_grants
 
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         run, number = purse.run, invite.run.number
         if purse.is_dead():
-            _confirm(f"Run {number} has long had no settlement. Close it for everyone, and take the funds out?", yes)
+            confirm(f"Run {number} has long had no settlement. Close it for everyone, and take the funds out?", yes)
             run.abandon(purse.account)
         if not run.state().closed:
             days = purse.network.dead_timeout_s / 86_400

@@ -2,44 +2,21 @@
 
 import re
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gradmint_cli.options import ADDRESS, TOKENS, Parsed, Route, route_options, unlock, wallet_option
+from gradmint_cli.options import ADDRESS, TOKENS, Route, unlock, wallet_option
 from gradmint_cli.output import json_option, report
+from gradmint_cli.spending import INVITE, chain_options, confirm, purse_of, yes_option
 from gradmint_network import keys
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.units import checksummed, format_tokens
 
 if TYPE_CHECKING:
-    from gradmint_cli.purse import Purse
-
-INVITE = Parsed("invite", Invite.parse)
-yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask for confirmation.")
-
-
-def _on_chain(function: Callable[..., Any]) -> Callable[..., Any]:
-    return wallet_option(route_options(json_option(function)))
-
-
-def _open(invite: Invite, wallet: Path, route: Route, address: str | None = None) -> AbstractContextManager["Purse"]:
-    address = address or keys.wallet_address(wallet)
-    from gradmint_cli.purse import open_purse
-
-    return open_purse(invite, wallet, address, route)
-
-
-def _confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise BadInput(f"{question} There is no terminal to ask in; add --yes")
-    click.confirm(question, abort=True, err=True)
+    pass
 
 
 def _create(wallet: Path, private_key: bytes | str | None, as_json: bool) -> None:
@@ -87,14 +64,14 @@ def import_(file: Path | None, wallet: Path, as_json: bool) -> None:
 @command.command()
 @click.argument("invite", type=INVITE, required=False)
 @click.option("--address", type=ADDRESS, help="Show this address instead of the wallet's.")
-@_on_chain
+@chain_options
 def show(invite: Invite | None, address: str | None, wallet: Path, route: Route, as_json: bool) -> None:
     """The wallet's address and, with an INVITE, its tokens. Also saves the proof that a claim needs."""
     address = address or keys.wallet_address(wallet)
     document: dict[str, Any] = {"address": checksummed(address)}
     lines = [checksummed(address)]
     if invite:
-        with _open(invite, wallet, route, address) as purse:
+        with purse_of(invite, wallet, route, address) as purse:
             figures, gas = purse.figures(), purse.network.chain.gas_balance(address)
             leaving = purse.run.position(address).leaving
         proof = str(purse.proof_path) if purse.proof_path.exists() else None
@@ -112,13 +89,13 @@ def show(invite: Invite | None, address: str | None, wallet: Path, route: Route,
 @click.argument("invite", type=INVITE)
 @click.argument("amount", type=TOKENS)
 @yes_option
-@_on_chain
+@chain_options
 def bond(invite: Invite, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """Add AMOUNT to the wallet's bond in a run. A larger bond means fewer replays, and false work forfeits it."""
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         run = purse.run
         purse.require_tokens(amount)
-        _confirm(f"Put {format_tokens(amount)} tokens at risk as bond in run {run.id.number}?", yes)
+        confirm(f"Put {format_tokens(amount)} tokens at risk as bond in run {run.id.number}?", yes)
         sent = purse.send(lambda: run.bond(purse.account, amount), lambda: run.sign_bond(purse.account, amount))
     report(as_json, {"amount": str(amount), "transaction": sent}, [f"Bonded {format_tokens(amount)} tokens."])
 
@@ -126,13 +103,13 @@ def bond(invite: Invite, amount: int, yes: bool, wallet: Path, route: Route, as_
 @command.command()
 @click.argument("invite", type=INVITE)
 @yes_option
-@_on_chain
+@chain_options
 def unbond(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """Ask for the whole bond back. From a run that is closed or long dead, take it and any deposits out at once."""
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         number = purse.run.id.number
         if purse.is_dead():
-            _confirm(f"Run {number} has long had no settlement. Close it for everyone, and take the bond out?", yes)
+            confirm(f"Run {number} has long had no settlement. Close it for everyone, and take the bond out?", yes)
             purse.run.abandon(purse.account)
         if closed := purse.run.state().closed:
             returned = purse.withdraw()
@@ -140,7 +117,7 @@ def unbond(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool)
                 f"{format_tokens(returned)} tokens are back. Pay that was retained as bond comes with 'wallet claim'."
             )
         else:
-            _confirm(f"Stop this wallet's mining in run {number}, and ask for its whole bond back?", yes)
+            confirm(f"Stop this wallet's mining in run {number}, and ask for its whole bond back?", yes)
             purse.request_unbond()
             returned, line = 0, "Asked. The bond comes back by itself once the wallet's work has vested."
     report(as_json, {"returned": str(returned), "waiting": not closed}, [line])
@@ -151,7 +128,7 @@ def unbond(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool)
 @click.option("--proof", type=click.Path(path_type=Path), help="A saved proof; no INVITE or validator is then needed.")
 @click.option("--to", type=ADDRESS, help="Pay this address instead of the wallet.")
 @yes_option
-@_on_chain
+@chain_options
 def claim(
     invite: Invite | None, proof: Path | None, to: str | None, yes: bool, wallet: Path, route: Route, as_json: bool
 ) -> None:
@@ -163,14 +140,14 @@ def claim(
         raise BadInput(f"{proof} is from another run than the invite; give only one of them")
     if not (invite := invite or (saved.invite if saved else None)):
         raise BadInput("no run was named; give its invite, or a saved proof with --proof")
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         run, pay = purse.run, saved.pay if saved else purse.pay()
         amount = run.claimable(pay) if pay else 0
         to, sent = to or (pay.pay.wallet if pay else purse.address), None
         if pay and amount:
             if to != pay.pay.wallet:
                 purse.require_receiver(to)
-                _confirm(f"Claim {format_tokens(amount)} tokens for {checksummed(to)}?", yes)
+                confirm(f"Claim {format_tokens(amount)} tokens for {checksummed(to)}?", yes)
             sent = purse.send(lambda: run.claim(purse.account, pay, to), lambda: run.sign_claim(purse.account, pay, to))
     line = f"Claimed {format_tokens(amount)} tokens for {checksummed(to)}." if amount else "There is nothing to claim."
     report(as_json, {"amount": str(amount), "to": checksummed(to), "transaction": sent}, [line])
@@ -181,14 +158,14 @@ def claim(
 @click.argument("to", type=ADDRESS)
 @click.argument("amount", type=TOKENS)
 @yes_option
-@_on_chain
+@chain_options
 def send(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
     """Send AMOUNT tokens to the address TO. Any INVITE of the network will do. The wallet pays the gas."""
-    with _open(invite, wallet, route) as purse:
+    with purse_of(invite, wallet, route) as purse:
         purse.require_receiver(to)
         purse.require_tokens(amount)
         what = f"{format_tokens(amount)} tokens to {checksummed(to)}"
-        _confirm(f"Send {what} on chain {invite.run.chain}?", yes)
+        confirm(f"Send {what} on chain {invite.run.chain}?", yes)
         sent = purse.network.token.transfer(purse.account, to, amount)["transactionHash"].to_0x_hex()
     report(as_json, {"amount": str(amount), "to": checksummed(to), "transaction": sent}, [f"Sent {what}: {sent}"])
 
