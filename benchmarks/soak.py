@@ -2,7 +2,7 @@
 
     python benchmarks/soak.py [ROUNDS]
 
-Two miners run on other instruction sets than the validators. Every few seconds a process is killed or paused, which
+Two miners run on other instruction sets than the validators. Every few rounds a process is killed or paused, which
 makes its messages late. One validator and one miner are spared, so that their memory can be followed.
 """
 
@@ -41,7 +41,7 @@ CHANGES = {
     "pay.recheck_ppm": 200_000,
 }
 VICTIMS = ["miner-1", "miner-2", "validator-1", "validator-2", "validator-3", "chain"]
-FAULT_SECONDS = 15
+FAULT_ROUNDS = 12
 
 
 def disk(folder: Path) -> tuple[int, int]:
@@ -63,7 +63,7 @@ def main() -> None:
             command = [*GRADMINT, "node", "run", devnet.public["invite"], "--dir", folder / f"other{index}"]
             stack.callback(subprocess.Popen(command, env=os.environ | backend, stderr=subprocess.DEVNULL).kill)
         print("round  validator MB  miner MB  pruned kinds MB  permanent MB", flush=True)
-        shown, fault_at = 0, time.monotonic() + FAULT_SECONDS
+        shown, fault_at = 0, FAULT_ROUNDS
         while not (folder / "result.json").read_text() and devnet.process.poll() is None:
             time.sleep(0.5)
             settled = max(map(int, re.findall(r" round (\d+) +held-out", devnet.progress)), default=0)
@@ -72,7 +72,8 @@ def main() -> None:
                 memory = [psutil.Process(devnet.pids[name]).memory_info().rss for name in ("validator-0", "miner-0")]
                 sizes = (*memory, *disk(folder / "validators" / "0" / "blobs"))
                 print(f"{settled:5}", *(f"{size / 1e6:13.1f}" for size in sizes), flush=True)
-            if time.monotonic() > fault_at and settled < rounds:
+            if fault_at <= settled < rounds:
+                time.sleep(rng.random())
                 victim, kind = rng.choice(VICTIMS), rng.choice(["kills", "pauses"])
                 with suppress(ProcessLookupError):
                     devnet.signal(victim, signal.SIGKILL if kind == "kills" else signal.SIGSTOP)
@@ -80,7 +81,7 @@ def main() -> None:
                     if kind == "pauses":
                         time.sleep(4 * rng.random())
                         devnet.signal(victim, signal.SIGCONT)
-                fault_at = time.monotonic() + FAULT_SECONDS
+                fault_at = settled + FAULT_ROUNDS
         result = devnet.finish().result
         with open_source(str(folder), Route()) as view:
             verdicts = [v for round in range(view.state().round) for v in view.all_verdicts(view.summary_of(round))]

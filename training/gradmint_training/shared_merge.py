@@ -53,7 +53,7 @@ class Passes:
 
     @cached_property
     def _surveys(self) -> dict[int, pooling.Survey]:
-        found = {}
+        found: dict[int, NDArray] = {}
         for slice, blob in enumerate(self._progress.surveys):
             indices = self._indices(slice)
             rows = self._read(blob, "<f4", len(indices) * MEASURES * len(self._counts))

@@ -69,9 +69,9 @@ def set_up(
     validators = [_wallet(layout, "validators", str(index)) for index in range(options.validators)]
     chain_port, ledger_port, *ports = _free_ports(2 + len(validators))
     # A cheat posts the least bond, so it is always replayed and even a short run shows it caught.
-    roles: list[tuple[str | None, int]] = [(None, steady_bond(spec, spec.work.max_size))] * honest_miners(options) + [
-        (None, 0)
-    ] * options.newcomers
+    full_bond = steady_bond(spec, spec.work.max_size)
+    roles: list[tuple[str | None, int]] = [(None, full_bond) for _ in range(honest_miners(options))]
+    roles += [(None, 0)] * options.newcomers
     roles += [(cheat, spec.pay.bond_per_size) for cheat in options.cheat]
     miners = [(_wallet(layout, "miners", str(index)), cheat, bond) for index, (cheat, bond) in enumerate(roles)]
 
