@@ -31,10 +31,10 @@ class History(Database):
     def asked_in(self, round: int) -> bool:
         return bool(self.run("SELECT 1 FROM tickets WHERE round = ?", round))
 
-    def jobs(self, verdicts: int = -1) -> list[JobPay]:
+    def jobs(self, verdicts: int = -1, closed: bool = False) -> list[JobPay]:
         """From the latest `verdicts` verdicts, or from all."""
         rows = self.run("SELECT body FROM verdicts ORDER BY round DESC, place DESC LIMIT ?", verdicts)
-        return explain_pay(Verdict.decode(body) for (body,) in reversed(rows))
+        return explain_pay((Verdict.decode(body) for (body,) in reversed(rows)), closed)
 
     def collect(self, view: RunView, miner: bytes, settled: int) -> list[Verdict]:
         """Fetches the verdicts of rounds before `settled` that can concern this miner, and returns the new ones."""

@@ -65,8 +65,8 @@ class JobPay(Record):
     why: str
 
 
-def job_pay(job: Verdict, stint: Verdict | None) -> JobPay:
-    """Explains a job, given the latest verdict on its stint."""
+def job_pay(job: Verdict, stint: Verdict | None, closed: bool = False) -> JobPay:
+    """Explains a job, given the latest verdict on its stint, and whether its run will have no more."""
     if job.outcome in (Outcome.ABSENT, Outcome.VOID):
         return JobPay(job=job, state="unpaid", pay=0, why=job.reason)
     if stint and stint.outcome is Outcome.SLASHED:
@@ -75,13 +75,15 @@ def job_pay(job: Verdict, stint: Verdict | None) -> JobPay:
         pay = job.pay * stint.pay // (stint.pay + stint.lost) if stint.lost else job.pay
         fee = ", less the fee for the replay that a missing opening forced" if stint.lost else ""
         return JobPay(job=job, state="paid", pay=pay, why=f"vested in round {stint.round}{fee}")
+    if closed:
+        return JobPay(job=job, state="unpaid", pay=0, why="the run was abandoned before it vested")
     why = f"vests in round {job.vests_round}"
     if stint:
         why = f"vests once its replay ({stint.reason}) has passed, in round {job.vests_round} at the earliest"
     return JobPay(job=job, state="vesting", pay=job.pay, why=why)
 
 
-def explain_pay(verdicts: Iterable[Verdict]) -> list[JobPay]:
+def explain_pay(verdicts: Iterable[Verdict], closed: bool = False) -> list[JobPay]:
     """Every job among `verdicts`, which come in the order that they were settled."""
     jobs, stints = [], {}
     for verdict in verdicts:
@@ -89,4 +91,4 @@ def explain_pay(verdicts: Iterable[Verdict]) -> list[JobPay]:
             stints[verdict.miner, verdict.first_round] = verdict
         else:
             jobs.append(verdict)
-    return [job_pay(job, stints.get((job.miner, job.first_round))) for job in jobs]
+    return [job_pay(job, stints.get((job.miner, job.first_round)), closed) for job in jobs]

@@ -110,7 +110,7 @@ def status(folder: Path, every_job: bool, route: Route, as_json: bool) -> None:
     from gradmint_node.profile import read_profile
 
     profile = read_profile(folder)
-    history, current = History(run_folder(folder, profile.invite.run)), False
+    history, state = History(run_folder(folder, profile.invite.run)), None
     rpc_urls = route.rpc_urls or profile.rpc_urls or profile.invite.rpc_urls
     if profile.routed and not (route.tor or route.proxy):
         say("Showing what the node last saw: it mines through a proxy, so add --tor or --proxy to ask the network.")
@@ -118,13 +118,13 @@ def status(folder: Path, every_job: bool, route: Route, as_json: bool) -> None:
         try:
             with route.open(profile.miner.hex(), rpc_urls) as transport:
                 view = RunView(transport, profile.invite, rpc_urls)
-                history.collect(view, profile.miner, view.state().round)
-            current = True
+                history.collect(view, profile.miner, (latest := view.state()).round)
+            state = latest
         except Unreachable as error:
             say(f"Showing what the node last saw: {error}")
 
-    jobs = history.jobs()
-    totals = {state: sum(job.pay for job in jobs if job.state == state) for state in ("paid", "vesting")}
+    jobs = history.jobs(closed=bool(state and state.closed))
+    totals = {kind: sum(job.pay for job in jobs if job.state == kind) for kind in ("paid", "vesting")}
     rows = [
         {"round": each.job.round, "verdict": each.job.outcome, "tokens": each.job.tokens}
         | {"pay": str(each.pay), "state": each.state, "why": each.why}
@@ -133,7 +133,7 @@ def status(folder: Path, every_job: bool, route: Route, as_json: bool) -> None:
     document = {
         "address": checksummed(profile.wallet),
         "key": profile.miner.hex(),
-        "current": current,
+        "current": state is not None,
         "earned": str(totals["paid"]),
         "vesting": str(totals["vesting"]),
         "bytes": {name: history.number(name) for name in TRAFFIC},

@@ -11,7 +11,6 @@ from gradmint_ledger.schema import jobs, runs, stints
 from gradmint_protocol.records import NOBODY
 from gradmint_protocol.verdicts import Outcome, Verdict, job_pay
 
-ABANDONED = "the run was abandoned before it vested"
 STINT_FIELDS = ("round", "outcome", "reason", "pay", "lost", "evidence")
 
 _other = stints.alias()
@@ -38,9 +37,7 @@ def _job(row: Row[Any]) -> Job:
     if row.stint_outcome:
         changes = {name: fields[f"stint_{name}"] for name in ("round", "reason", "pay", "lost")}
         stint = verdict.but(**changes, outcome=Outcome(row.stint_outcome))
-    explained = job_pay(verdict, stint)
-    if row.abandoned and explained.state == "vesting":
-        explained = explained.but(state="unpaid", pay=0, why=ABANDONED)
+    explained = job_pay(verdict, stint, closed=bool(row.abandoned))
     fields.update(
         verdict=verdict.outcome,
         auditor=None if verdict.auditor == NOBODY else verdict.auditor,
