@@ -17,7 +17,8 @@ from gradmint_engine.compiling.pool import shared_pool
 from gradmint_engine.layers import Setting
 
 # A stage is compiled once it has run eagerly for this long. On a GPU that is the time spent launching it.
-PATIENCE_SECONDS = {"cpu": 2.0, "cuda": 0.02}
+PATIENCE_SECONDS = {"cpu": 12.0, "cuda": 0.1}
+EAGERNESS = {"block": 8.0, "block_back": 8.0}  # these gain the most, so they wait less
 LOOK_SECONDS = 1.0
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
@@ -56,7 +57,7 @@ class CompiledStages:
         if (entry := self._entries.get(key)) is None:
             layouts = tuple(Layout(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors)
             job = Job(stage, self._setting, key[1], layouts, self._device, key[2])
-            patience = 0.0 if self._always else PATIENCE_SECONDS[self._device.type]
+            patience = 0.0 if self._always else PATIENCE_SECONDS[self._device.type] / EAGERNESS.get(stage.__name__, 1)
             entry = self._entries[key] = _Entry(job, job.path(), patience)
         if entry.compiled:
             return fill(entry.results, iter(entry.compiled(tensors)))
