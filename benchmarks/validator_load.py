@@ -1,7 +1,8 @@
 """One validator takes in, seals and settles a round of many miners, over HTTP and on the embedded chain.
 
-    python benchmarks/validator_load.py [MINERS...]
+    python benchmarks/validator_load.py [--upload] [MINERS...]
 
+Updates are 2 kB and travel inside the commitment's request, or with --upload on their own, as a large one does.
 Audits are left aside: the validator passes each job unchecked, and the miners are newcomers, so nothing is merged.
 The miners are one other process on the same cores, which signs everything before the clock starts.
 """
@@ -33,7 +34,7 @@ from support.by_hand import Hand, deployed
 from support.devnet import TINY
 from support.ports import wait_until
 
-CONNECTIONS = 4
+CONNECTIONS = 24
 
 
 class Unchecking(Auditor):
@@ -49,7 +50,7 @@ class UncheckingService(Service):
     keeper_kind = type("UncheckingKeeper", (Keeper,), {"auditor_kind": Unchecking})
 
 
-def miners(invite, count, times) -> None:
+def miners(invite, count, upload, times) -> None:
     view = RunView(Transport(allow_private=True), invite)
     (peer,) = view.peers()
     hands = {hand.miner: hand for hand in (Hand(invite.run) for _ in range(count))}
@@ -62,16 +63,15 @@ def miners(invite, count, times) -> None:
                 time.sleep(0.05)
 
     def prepared(seat):
-        commitment, blobs = hands[seat.miner].commit(book.job(seat))
-        return hands[seat.miner].ticket(1), Submission(commitment=commitment), blobs
+        commitment, (trace, update) = hands[seat.miner].commit(book.job(seat))
+        return hands[seat.miner].ticket(1), Submission.of(commitment, [trace] if upload else [trace, update]), update
 
     def commit(work):
-        next_ticket, submission, blobs = work
+        next_ticket, submission, update = work
         insist(peer.send_ticket, next_ticket)
-        insist(peer.submit, submission)
-        for blob in blobs:
-            insist(peer.upload, blob)
-        assert insist(peer.submit, submission).receipt
+        if not insist(peer.submit, submission).receipt:
+            insist(peer.upload, update)
+            assert insist(peer.submit, submission.but(enclosed=())).receipt
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         list(pool.map(lambda hand: insist(peer.send_ticket, hand.ticket(0)), hands.values()))
@@ -88,7 +88,7 @@ def miners(invite, count, times) -> None:
     assert sum(verdict.tokens > 0 for verdict in view.all_verdicts(view.summary_of(1))) == count
 
 
-def measure(folder: Path, count: int, times) -> None:
+def measure(folder: Path, count: int, upload: bool, times) -> None:
     changes = TINY | dict.fromkeys(("work.max_miners", "work.starting_miners", "pay.newcomer_seats"), count)
     changes |= {"pay.newcomer_work_bits": 0, "timing.job_seconds": 600, "timing.poll_seconds": 0.5}
     changes["work.rounds"] = 10 * count  # the devnet funds a run by its length
@@ -97,7 +97,9 @@ def measure(folder: Path, count: int, times) -> None:
         service = UncheckingService(setup, Transport(allow_private=True), threading.Event())
         threading.Thread(target=service.run, daemon=True).start()
         with serving(validator_app(service), port=plan.validators[0].port):
-            client = multiprocessing.get_context("spawn").Process(target=miners, args=(plan.invite, count, times))
+            client = multiprocessing.get_context("spawn").Process(
+                target=miners, args=(plan.invite, count, upload, times)
+            )
             client.start()
             client.join()
         os._exit(client.exitcode)
@@ -105,10 +107,11 @@ def measure(folder: Path, count: int, times) -> None:
 
 def main() -> None:
     context = multiprocessing.get_context("spawn")
+    upload, counts = "--upload" in sys.argv, [word for word in sys.argv[1:] if word != "--upload"]
     print("miners  take in    seal  settle  seconds in all")
-    for count in map(int, sys.argv[1:] or (1000, 10_000)):
+    for count in map(int, counts or (1000, 10_000)):
         with tempfile.TemporaryDirectory() as folder:
-            validator = context.Process(target=measure, args=(Path(folder), count, times := context.Queue()))
+            validator = context.Process(target=measure, args=(Path(folder), count, upload, times := context.Queue()))
             validator.start()
             validator.join()
         assert validator.exitcode == 0

@@ -1,8 +1,13 @@
 """The bodies of a validator's HTTP interface that are not protocol messages themselves."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import Base64Bytes, Field
 
 from gradmint_protocol.chain import RunId
+from gradmint_protocol.hashing import digest
 from gradmint_protocol.messages import Commitment, Receipt, Ticket
 from gradmint_protocol.records import Address, Count, Digest, Record, Signature
 from gradmint_protocol.reports import Report
@@ -10,6 +15,7 @@ from gradmint_protocol.signing import FromValidator
 from gradmint_protocol.verdicts import VerdictProof
 
 SMALL_BYTES = 1 << 16
+ENCLOSED_BYTES = 20 << 10  # two of them, in base64, fit in a request
 LARGE_BYTES = 1 << 28
 
 
@@ -18,10 +24,19 @@ def run_path(number: int | str) -> str:
 
 
 class Submission(Record):
-    """`holder` is a validator that already has the blobs, so that a home link carries them only once."""
+    """`holder` is a validator that already has the blobs, so that a home link carries them only once.
+
+    Small blobs are `enclosed`, which saves a round trip for each.
+    """
 
     commitment: Commitment
     holder: Address | None = None
+    enclosed: Annotated[tuple[Base64Bytes, ...], Field(max_length=2)] = ()
+
+    @classmethod
+    def of(cls, commitment: Commitment, blobs: Iterable[bytes], holder: str | None = None) -> Self:
+        small = (blob for blob in blobs if len(blob) <= ENCLOSED_BYTES and digest(blob) in commitment.blobs())
+        return cls(commitment=commitment, holder=holder).but(enclosed=() if holder else tuple(small))
 
 
 class Intake(Record):

@@ -1,12 +1,19 @@
 """Fetches a blob by its hash from wherever it can be had."""
 
-from collections.abc import Callable, Sequence
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gradmint_network.blobs import BlobStore
 from gradmint_network.transport import Damaged, Transport
 from gradmint_protocol.errors import GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
+
+PATIENCE_S = 3.0
+BRISK_BYTES_PER_S = 256 << 10
+MAX_RACING = 3
+Answer = bytes | GradmintError | OSError | None
 
 
 class Sources:
@@ -32,18 +39,48 @@ class Sources:
 
     def download(self, address: Hash, limit_bytes: int, urls: Sequence[str]) -> bytes:
         faults = []
-        for url in urls:
-            try:
-                data = self._transport.download(url.rstrip("/"), address, limit_bytes, self._scratch)
-            except GradmintError as fault:
-                faults.append(fault)
-                continue
-            if data is not None:
+        for url, answer in self._race(address, limit_bytes, urls):
+            if isinstance(answer, OSError):
+                raise answer
+            if isinstance(answer, GradmintError):
+                faults.append(answer)
+            elif answer is not None:
                 self._last_good = url
                 if self._store:
-                    self._store.put(data)
-                return data
+                    self._store.put(answer)
+                return answer
         if damaged := [fault for fault in faults if isinstance(fault, Damaged)]:
             raise Damaged(f"no validator supplies a true copy of blob {address.hex()}: {damaged[0]}")
         cause = faults[0] if faults else "try again later, or add a --mirror that has it"
         raise Unreachable(f"no validator supplies blob {address.hex()}: {cause}")
+
+    def _race(self, address: Hash, limit_bytes: int, urls: Sequence[str]) -> Iterator[tuple[str, Answer]]:
+        """One server at a time, but the next is asked too while little arrives, so that none can hold a caller up."""
+        answers: queue.SimpleQueue[tuple[str, Answer]] = queue.SimpleQueue()
+
+        def ask(url: str, scratch: Path | None) -> None:
+            answer: Answer = Unreachable("the download broke off")
+            try:
+                answer = self._transport.download(url.rstrip("/"), address, limit_bytes, scratch)
+            except (GradmintError, OSError) as fault:
+                answer = fault
+            finally:
+                answers.put((url, answer))
+
+        waiting, running, is_slow = list(urls), 0, False
+        while waiting or running:
+            if waiting and (is_slow or not running):
+                threading.Thread(
+                    target=ask, args=(waiting.pop(0), None if running else self._scratch), daemon=True
+                ).start()
+                running += 1
+            received = self._transport.received_bytes
+            try:
+                answered = answers.get(timeout=PATIENCE_S)
+            except queue.Empty:
+                is_slow = (
+                    running < MAX_RACING and self._transport.received_bytes - received < BRISK_BYTES_PER_S * PATIENCE_S
+                )
+            else:
+                running, is_slow = running - 1, False
+                yield answered

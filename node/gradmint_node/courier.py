@@ -72,7 +72,8 @@ class Courier:
         mine = self._holder is None and self._uplink.acquire(timeout=self._timing.grace_seconds / 4)
         try:
             for commitment in parcel.commitments:
-                intake = peer.submit(Submission(commitment=commitment, holder=self._holder))
+                intake = peer.submit(submission := Submission.of(commitment, parcel.blobs, self._holder))
+                self._count("updates", sum(map(len, submission.enclosed)))
                 if intake.missing:
                     for blob in parcel.blobs:
                         if digest(blob) in intake.missing:

@@ -45,4 +45,3 @@ def test_a_validator_that_passes_without_computing_is_slashed_and_vests_no_false
     (cheat,), rogue = devnet.miners("skip-steps"), devnet.result["validators"][-1]
     assert cheat["earned"] == "0" and int(cheat["slashed"]) > 0
     assert int(rogue["slashed"]) > 1000 * int(rogue["earned"])
-    assert int(rogue["slashed"]) > 0

@@ -1,19 +1,23 @@
 """Crashes, partitions and damage. Each time the run goes on, nobody is slashed, and pay is neither lost nor doubled."""
 
 import random
-import re
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from gradmint_cli.options import Route
 from gradmint_cli.source import open_source
+from gradmint_network.run_view import RunView
+from gradmint_network.transport import Transport
+from gradmint_protocol.errors import Unreachable
+from gradmint_protocol.invite import Invite
 from gradmint_protocol.verdicts import Outcome
 from support.anvil import anvil
 from support.devnet import gradmint, running_devnet
-from support.ports import free_port
+from support.ports import free_port, wait_until
 from support.redis import redis_server
 
 QUICK = {
@@ -25,12 +29,19 @@ QUICK = {
 }
 
 
-def settled(devnet):
-    return max(map(int, re.findall(r" round (\d+) +held-out", devnet.progress)), default=-1)
+def open_round(devnet):
+    """From the chain, since the devnet's own lines can lag behind it."""
+
+    def look():
+        with suppress(Unreachable), Transport(allow_private=True) as transport:
+            return RunView(transport, Invite.parse(devnet.public["invite"])).state()
+
+    return wait_until(look, "the chain").round
 
 
 def await_another_round(devnet):
-    devnet.await_progress(f" round {settled(devnet) + 1} ")
+    before = open_round(devnet)
+    wait_until(lambda: open_round(devnet) > before, "another round", 180)
 
 
 def assert_sound(finished, rounds):
@@ -48,25 +59,25 @@ def assert_sound(finished, rounds):
 
 
 def test_the_run_outlives_partitions_kills_and_damaged_blobs(tmp_path):
-    arguments, rng = ("--validators", 4, "--miners", 2, "--rounds", 16), random.Random(0)
+    arguments, rng = ("--validators", 4, "--miners", 2, "--rounds", 24), random.Random(0)
     with running_devnet(tmp_path, *arguments, changes=QUICK) as devnet:
         devnet.await_progress(" round 1 ")
         for name in ("validator-0", "validator-1"):
             devnet.signal(name, signal.SIGSTOP)
         time.sleep(2)  # for signatures that were already given
-        before = settled(devnet)
+        before = open_round(devnet)
         time.sleep(4)
-        assert settled(devnet) == before
+        assert open_round(devnet) == before
         devnet.signal("validator-0", signal.SIGCONT)
         await_another_round(devnet)
         devnet.signal("validator-1", signal.SIGCONT)
 
         for name in ("miner-0", "validator-2", "chain", "ledger"):
-            time.sleep(rng.random())
+            time.sleep(rng.random() / 3)
             devnet.signal(name)
             await_another_round(devnet)
 
-        time.sleep(rng.random())
+        time.sleep(rng.random() / 3)
         children = psutil.Process(devnet.process.pid).children()
         for process in (devnet.process, *children):
             process.kill()
@@ -78,7 +89,7 @@ def test_the_run_outlives_partitions_kills_and_damaged_blobs(tmp_path):
     with running_devnet(tmp_path, *arguments, changes=QUICK) as devnet:
         finished = devnet.finish()
         devnet.process.wait(30)
-    assert_sound(finished, rounds=16)
+    assert_sound(finished, rounds=24)
 
 
 @pytest.mark.services

@@ -78,6 +78,8 @@ def test_only_announced_blobs_of_a_possible_size_are_taken(network):
     assert network.peer.submit(Submission(commitment=commitment)).receipt is None
     with pytest.raises(Refused):
         network.peer.upload(update)
+    with pytest.raises(Refused, match="enclosed"):
+        network.peer.submit(Submission(commitment=commitment).but(enclosed=(b"not its trace",)))
 
 
 def test_status_and_metrics_show_the_round(network):

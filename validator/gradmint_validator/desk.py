@@ -9,7 +9,7 @@ from gradmint_network.api import Intake, OpeningRequest, Submission
 from gradmint_protocol.book import Book
 from gradmint_protocol.enrolment import check_ticket
 from gradmint_protocol.errors import BadInput, CheckFailed, Unreachable
-from gradmint_protocol.hashing import Hash
+from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.messages import Commitment, Opening, Receipt, Ticket, has_work
 from gradmint_training.opening import opening_limit
 from gradmint_validator.context import Context
@@ -114,13 +114,17 @@ class Desk:
             self._refuse_if_closed(commitment)
             offered.add(commitment)
             self._expected.update(self._context.blob_limits(commitment))
+        limits = dict(self._context.blob_limits(commitment))
+        for blob in submission.enclosed:
+            if len(blob) > limits.get(digest(blob), -1):
+                raise BadInput("an enclosed blob is not the commitment's, or is larger than any job can make it")
+            self._context.store.put(blob)
         if missing := self.gather(commitment, submission.holder):
             return Intake(missing=tuple(missing))
         with self._lock:
             self._refuse_if_closed(commitment)
-            if commitment not in self.receipted:
-                self._context.journal.promise(self.book.round, "receipt", commitment.encode())
-                self.receipted.add(commitment)
+            self.receipted.add(commitment)
+        self._context.journal.promise(self.book.round, "receipt", commitment.encode())
         return Intake(receipt=Receipt(commitment=commitment.hash()).signed(self._context.secret))
 
     def _refuse_if_closed(self, commitment: Commitment) -> None:

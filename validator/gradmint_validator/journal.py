@@ -1,5 +1,6 @@
 """What a validator has promised. Each promise is on disk before it is made, so that a crash can't break it."""
 
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,9 +20,16 @@ class Journal(Database):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, VERSION, SCHEMA)
+        self._waiting: list[tuple[int, str, bytes]] = []
+        self._writing = threading.Lock()
 
     def promise(self, round: int, kind: str, body: bytes = b"") -> None:
-        self.run("INSERT OR IGNORE INTO promises VALUES (?, ?, ?)", round, kind, body)
+        """On disk on return. Promises made meanwhile on other threads share one wait for the disk."""
+        self._waiting.append((round, kind, body))
+        with self._writing:
+            if batch := self._waiting[:]:
+                self.run_together(*(("INSERT OR IGNORE INTO promises VALUES (?, ?, ?)", *row) for row in batch))
+                del self._waiting[: len(batch)]
 
     def promises(self, round: int, kind: str) -> list[bytes]:
         return [body for (body,) in self.run("SELECT body FROM promises WHERE round = ? AND kind = ?", round, kind)]
