@@ -39,9 +39,9 @@ def skewed(hours):
 
 @pytest.mark.services
 def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
-    with hosts(6) as (hub, *machines, worker_host, miner_host), ExitStack() as stack:
+    with hosts(6) as (hub, *machines, worker_host, miner_host):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        stack.callback(hub.start(["anvil", "--host", HUB, "--block-time", "0.5"], **quiet).terminate)
+        hub.start(["anvil", "--host", HUB, "--block-time", "0.5"], **quiet)
         hub.start(["redis-server", "--bind", HUB, "--protected-mode", "no", "--save", "", "--dir", tmp_path], **quiet)
         hub.start([sys.executable, "-m", "moto.server", "--host", HUB, "--port", "9000"], **quiet)
         hub.run([*CURL, "-X", "PUT", f"{S3_URL}/blobs"])

@@ -1,11 +1,13 @@
 """A whole run on a private Tor network, with the miner able to reach nothing but the SOCKS port."""
 
+import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from support.operators import ask, create_run, deploy, rpc, serve
+from support.operators import CURL, ask, create_run, deploy, rpc, serve
 from support.ports import wait_until
 from support.tor import jail, private_tor
 
@@ -26,7 +28,7 @@ def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path)
     with private_tor() as tor:
         publisher = tor.start([sys.executable, "-c", PUBLISH_CHAIN, tmp_path / "chain"], stdout=subprocess.PIPE)
         identity = ask(tor, "validator", "init", "--dir", validator, "--onion")
-        anvil = tor.start(["anvil", "--block-time", "0.5", "--mixed-mining"], stdout=subprocess.DEVNULL)
+        tor.start(["anvil", "--block-time", "0.5", "--mixed-mining"], stdout=subprocess.DEVNULL)
         rpc(tor, RPC_URL, "anvil_setBalance", identity["address"], hex(10**21))
         network = deploy(
             tor, tmp_path, validator, RPC_URL, {identity["address"]: identity["url"]}, [identity["address"]]
@@ -39,6 +41,9 @@ def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path)
         serve(tor, log, "validator", "run", invite, "--dir", validator, "--onion", "--rpc", RPC_URL)
         wait_until(lambda: "Published at" in log.read_text(), "the onion service", 180)
 
+        ledger_log = tmp_path / "ledger.log"
+        serve(tor, ledger_log, "ledger", "serve", invite, "--dir", tmp_path / "ledger", "--onion", "--proxy", tor.proxy)
+
         with tor.jail() as cell:
             miner = serve(
                 cell, tmp_path / "node.log", "node", "run", invite, "--dir", node, "--tor", "--payout", payout
@@ -48,7 +53,11 @@ def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path)
             balance = ask(cell, "wallet", "show", invite, "--address", payout, "--tor")["balance"]
             assert not ask(cell, "node", "status", "--dir", node)["current"]  # it won't ask without Tor
             assert cell.leaks() == [] and not cell.dns_queries()
-        anvil.terminate()
+        ledger_url = wait_until(
+            lambda: re.search(r"Over Tor it is at (\S+)", ledger_log.read_text()), "the ledger's onion", 180
+        )
+        account = [*CURL, "--retry-all-errors", "--proxy", tor.proxy, f"{ledger_url[1]}/v1/accounts/{payout}"]
+        wait_until(lambda: json.loads(tor.run(account).stdout)["balance"] == balance, "the ledger to show the claim")
 
     assert status["current"] and {job["state"] for job in status["jobs"]} == {"paid"}
     assert [job["verdict"] for job in status["jobs"]].count("merged") == 2

@@ -39,8 +39,8 @@ def test_it_serves_without_torch_keeps_its_folder_and_stops_on_sigterm(story, si
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--listen", "8600"], "not a place to listen"),
-        (["--listen", "127.0.0.1:99999"], "not a port"),
+        (["--listen", "here"], "not an address to listen on"),
+        (["--listen", "127.0.0.1:99999"], "not an address to listen on"),
         (["--poll", "0"], "--poll"),
         (["--poll", "nan"], "--poll"),
         (["--database", "mysql://user:hunter2@/name"], "--database is not usable"),

@@ -12,6 +12,7 @@ Neither namespace has a link to anything outside it. Run as a program, this file
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +25,11 @@ from pathlib import Path
 SOCKS_PORT = 9050
 RELAYS = 3
 ENVIRONMENT = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+
+
+def _kill_group(leader):
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 class Namespace:
@@ -54,9 +60,9 @@ class Namespace:
         """A Popen, in text mode, whose pid is the command's own."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("GRADMINT_TOR")}
         env = inherited | self.environment | (env or {})
-        process = subprocess.Popen([*self.prefix, *map(str, command)], env=env, text=True, **options)
+        process = subprocess.Popen([*self.prefix, *map(str, command)], env=env, text=True, process_group=0, **options)
         self._stack.enter_context(process)
-        self._stack.callback(process.kill)
+        self._stack.callback(_kill_group, process.pid)
         return process
 
     def run(self, command, env=None, timeout_s=120, check=True, stdin_text=""):

@@ -117,7 +117,7 @@ def train(
         hashes.append(taken.states)
         watch(step, steps[-1])
 
-    state = copy_state(state, "cpu")
+    state = [tensor.to("cpu") for tensor in state]
     pieces, errors = [], []
     for index, part in enumerate(task.parts):
         owed = carried.errors[index] if carried else None

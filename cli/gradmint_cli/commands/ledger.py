@@ -3,24 +3,18 @@
 import gc
 import logging
 import math
-import re
 import signal
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import click
 
-from gradmint_cli.options import HOME, Parsed, Route, route_options
+from gradmint_cli.daemons import LISTEN
+from gradmint_cli.options import HOME, Route, route_options
 from gradmint_cli.output import say
 from gradmint_protocol.errors import BadInput, CheckFailed
 
 MIN_POLL_S, MAX_POLL_S = 0.02, 3600
-
-
-def _parse_listen(text: str) -> tuple[str, int]:
-    if not (match := re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]{1,253})):([0-9]{1,5})", text)):
-        raise BadInput(f"{text[:60]!r} is not a place to listen; write it like 127.0.0.1:8600 or [::]:8600")
-    return match[1] or match[2], int(match[3])
 
 
 class _Say(logging.Handler):
@@ -36,7 +30,7 @@ def command() -> None:
 @command.command()
 @click.argument("invite_text", metavar="INVITE")
 @click.option("--dir", "folder", type=click.Path(path_type=Path), default=str(HOME / "ledger"), help="For the index.")
-@click.option("--listen", type=Parsed("host:port", _parse_listen), default="127.0.0.1:8600", help="Where to serve.")
+@click.option("--listen", type=LISTEN, default="127.0.0.1:8600", help="Where to serve.")
 @click.option(
     "--database",
     "database_url",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 NANO_TOKENS, LEAST_ROUNDS = 1_500_000, 8
 SMALL_WORK = {"rounds": 3, "sequence_length": 256, "rows": 4, "steps": 4, "max_size": 1, "held_out_rows": 16}
+SMALL_WORK |= {"stint_jobs": 1}  # carried state would nearly double each miner's memory
 SLOW_CORE_OPERATIONS = 2e10  # a second: few enough that no machine is cut off for being slow
 MUON_TOKENS = 2000  # an optimiser step costs about as much as this many tokens
 
