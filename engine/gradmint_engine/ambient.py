@@ -23,7 +23,7 @@ def plain_arithmetic(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.autocast(device.type, enabled=False))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        products = (torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn).matmul  # type: ignore[attr-defined]
+        products = (torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn).matmul
         if (precision := products.fp32_precision) not in ("none", "ieee"):
             stack.callback(setattr, products, "fp32_precision", precision)
             products.fp32_precision = "ieee"

@@ -235,7 +235,7 @@ class Engine:
         check_count("the state", state, len(self._specs))
         for spec, tensor in zip(self._specs, state, strict=True):
             check_tensor(f"the weight of {spec.name}", tensor.weight, spec.shape)
-        views = {}
+        views: dict[int, TensorView] = {}
         for stack in advance.stacks(self._specs, self.device):
             weights = advance.stacked(self.device, (state[index].weight for index in stack))
             if weights.ndim == 2:

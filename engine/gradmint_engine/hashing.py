@@ -17,6 +17,10 @@ from gradmint_engine.state import TensorState, TensorView
 Group = tuple[bytes, Sequence[Tensor | None]]
 
 
+def _hasher(data: bytes | memoryview, key: bytes | None) -> blake3:
+    return blake3(data) if key is None else blake3(data, key=key)
+
+
 def _digests(arrays: Sequence[Tensor], key: bytes | None) -> list[bytes]:
     devices = {array.device for array in arrays}
     if len(devices) == 1 and (device := devices.pop()).type == "cuda" and len(candidate_kernels(device)) > 1:
@@ -24,7 +28,7 @@ def _digests(arrays: Sequence[Tensor], key: bytes | None) -> list[bytes]:
 
         with torch.cuda.device(device):
             return digests(arrays, key)
-    return [blake3(array.detach().cpu().numpy().reshape(-1).view("u1").data, key=key).digest() for array in arrays]
+    return [_hasher(array.detach().cpu().numpy().reshape(-1).view("u1").data, key).digest() for array in arrays]
 
 
 def hash_groups(groups: Sequence[Group], key: bytes | None = None) -> list[bytes]:
@@ -35,7 +39,7 @@ def hash_groups(groups: Sequence[Group], key: bytes | None = None) -> list[bytes
     digests = iter(_digests([array.contiguous() for arrays in present for array in arrays], key))
     hashes = []
     for (label, _), arrays in zip(groups, present, strict=True):
-        hasher = blake3(b"gradmint " + label + b"\0", key=key)
+        hasher = _hasher(b"gradmint " + label + b"\0", key)
         for array in arrays:
             hasher.update(struct.pack(f"<BB{array.ndim}Q", array.element_size(), array.ndim, *array.shape))
             hasher.update(next(digests))

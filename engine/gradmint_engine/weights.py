@@ -58,7 +58,8 @@ def _change_basis(config: ModelConfig, weight: Tensor) -> Tensor:
 
 def to_llama(config: ModelConfig, weights: Sequence[Tensor]) -> dict[str, Tensor]:
     """float32 copies on the CPU. A tied model has no `lm_head.weight`."""
-    specs, tensors = tensor_specs(config), {}
+    specs = tensor_specs(config)
+    tensors: dict[str, Tensor] = {}
     check_count("the list of weights", weights, len(specs))
     for spec, stack, weight in zip(specs, _llama_rows(config), weights, strict=True):
         check_tensor(spec.name, weight, spec.shape)

@@ -88,14 +88,15 @@ def fake_compiler(folder, script):
     return {"CXX": str(path), "GRADMINT_CACHE": str(folder), "OMP_NUM_THREADS": "1"}
 
 
-def test_a_compiler_that_fails_costs_only_speed(tmp_path):
+@pytest.mark.parametrize("fault", [{}, {"GRADMINT_CACHE": "/dev/null/cache"}], ids=["compiler", "cache"])
+def test_a_compiler_or_cache_that_fails_costs_only_speed(tmp_path, fault):
     code = """
 from support.engines import *
 engine = Engine(SMALL, engine_for().optimiser, 9, "cpu", "always")
 assert two_steps(engine) == two_steps(engine_for())
 print(engine.backend)
 """
-    assert python(code, **fake_compiler(tmp_path, "exit 1")).endswith("eager")
+    assert python(code, **fake_compiler(tmp_path, "exit 1") | fault).endswith("eager")
 
 
 def test_a_compiler_that_hangs_stalls_nobody_runs_once_and_dies_with_its_parent(tmp_path):

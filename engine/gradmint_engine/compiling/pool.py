@@ -53,13 +53,15 @@ class Pool:
             try:
                 job, path = self._jobs.get(timeout=LINGER_SECONDS if worker else None)
             except queue.Empty:
-                worker = _dismiss(worker)
+                _dismiss(worker)
+                worker = None
                 continue
             try:
                 if not self.failure:
                     worker = self._compile(slot, worker, job, path)
             except OSError as error:
-                self.failure, worker = str(error), _dismiss(worker)
+                _dismiss(worker)
+                self.failure, worker = str(error), None
                 log.warning("Compiling failed, so some steps will be slower, with the same results: %s", error)
             finally:
                 self._jobs.task_done()
@@ -95,7 +97,7 @@ def _hire(notes: Path) -> "subprocess.Popen[bytes]":
             stdout=subprocess.PIPE,
             stderr=errors,
             env=environment,
-            start_new_session=True,
+            process_group=0 if os.name == "posix" else None,  # a new session would escape its niceness
         )
     if hasattr(os, "setpriority"):
         os.setpriority(os.PRIO_PROCESS, worker.pid, min(os.getpriority(os.PRIO_PROCESS, 0) + NICENESS, 19))
@@ -103,7 +105,7 @@ def _hire(notes: Path) -> "subprocess.Popen[bytes]":
 
 
 def _dismiss(worker: "subprocess.Popen[bytes] | None") -> None:
-    if worker is not None:
+    if worker is not None and worker.returncode is None:
         worker.communicate()
 
 

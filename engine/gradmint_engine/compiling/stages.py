@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -71,7 +72,7 @@ class CompiledStages:
         now = time.monotonic()
         if self._always or now >= entry.next_look:
             entry.next_look = now + LOOK_SECONDS
-            if entry.path.exists():
+            if os.access(entry.path, os.R_OK):
                 self._adopt(entry, tensors, result)
                 return
         entry.patience -= now - started
@@ -107,7 +108,7 @@ class CompiledStages:
 
 def _load(path: Path) -> Compiled:
     if path.suffix == ".so":
-        return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run  # type: ignore[call-arg]
+        return torch._C._aoti.AOTIModelContainerRunnerCpu(str(path), 1).run
     from torch._inductor import config
 
     spec = importlib.util.spec_from_file_location(path.stem.replace("-", "_"), path)

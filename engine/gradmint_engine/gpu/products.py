@@ -126,6 +126,6 @@ def transpose(x: Tensor, *factors_and_keys: Tensor) -> Tensor:
     out = x.new_empty((*x.shape[:-2], width, height), dtype=torch.int8)
     tile_width = TURN // 2 if factors_and_keys else TURN
     grid = triton.cdiv(height, TURN) * triton.cdiv(width, tile_width), len(x) if x.ndim == 3 else 1
-    extras = [each.contiguous() for each in factors_and_keys] or [None] * 4
+    extras = [each.contiguous() for each in factors_and_keys] or (None,) * 4
     launcher(transpose_kernel, x)[grid](x.contiguous(), *extras, out, height, width, TURN, tile_width, num_warps=8)
     return out
