@@ -7,15 +7,18 @@ then measured alone in a new process, which must find everything compiled. Exit 
 """
 
 import argparse
+import gc
 import json
 import subprocess
 import sys
 import time
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
+from gradmint_engine.baseline import Baseline
 from gradmint_engine.bench import RATES, SIZES, measure_step
 from gradmint_engine.compiling.pool import shared_pool
 from gradmint_engine.config import OptimiserConfig
@@ -39,6 +42,7 @@ def bits() -> dict:
 def three_steps(size: str, limit: int, way: str) -> dict:
     """Steps from the first weights with the allocator capped, as on a smaller card."""
     shape = SIZES[size]
+    gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     torch.cuda.set_per_process_memory_fraction(min(1.0, limit / torch.cuda.mem_get_info()[1]))
@@ -58,6 +62,17 @@ def three_steps(size: str, limit: int, way: str) -> dict:
         "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
         "last_gradient": step.gradient.hex(),
     }
+
+
+def warm(size: str) -> dict:
+    """Fills the compile caches of both sides. Four layers of the largest baseline meet the same shapes as sixteen."""
+    shape = SIZES[size]
+    config = replace(shape.config, layers=4) if size == "1b" else shape.config
+    batches = sample_tokens(size, config.vocabulary, 1, shape.rows, shape.sequence_length + 1).long()
+    weights = initial_weights(config, 0)
+    with suppress(torch.OutOfMemoryError):
+        Baseline(config, OptimiserConfig(), weights, shape.sequence_length, "cuda", torch.bfloat16).step(batches, RATES)
+    return three_steps(size, CARD_BYTES[size], "always")
 
 
 def speed(size: str, fp32: bool) -> dict:
@@ -81,7 +96,7 @@ def work(task: str, name: str, fp32: bool) -> dict:
         return bits()
     if name == "quality":
         return quality()
-    return three_steps(name, CARD_BYTES[name], "always") if task == "warm" else speed(name, fp32)
+    return warm(name) if task == "warm" else speed(name, fp32)
 
 
 def main() -> None:
