@@ -81,7 +81,8 @@ def test_a_model_too_large_for_its_devices_is_said_to_be():
     assert plan("--model", "7e9")["parameters"] == 7 * 10**9
 
 
-def test_only_a_measured_device_at_a_measured_size_is_called_measured():
+def test_only_a_measured_device_at_a_measured_size_is_called_measured(monkeypatch):
+    monkeypatch.setattr(inputs, "SPEED_BASIS", inputs.MEASURED)
     assert bases("--gpu", "h100")["speed of h100"] == "measured"
     assert bases("--gpu", "h100", "--model", "500m")["speed of h100"] == "extrapolated"
     assert bases()["speed of 4090"] == "extrapolated"

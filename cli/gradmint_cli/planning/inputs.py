@@ -32,17 +32,11 @@ DEVICES = {
     "3060": Device(H100, 0.05, 12e9, 28e9),
     "cpu": Device(TWO_CORES, 1, 28e9, 28e9),
 }
-# For each parameter, on one core.
-NANOSECONDS = {
-    "compress": 6.3,
-    "encode_view": 8.3,
-    "decode_view": 20.5,
-    "merge": 13.3,
-    "merge_each": 16.2,
-    "apply_merge": 6.4,
-}
+# For each parameter, on one core: benchmarks/recipe_speed.py.
+NANOSECONDS = {"compress": 11, "encode_view": 7, "decode_view": 11, "merge": 31, "merge_each": 14, "apply_merge": 6}
 DOWNLOAD_BITS, VIEW_BITS = 2.05, 6.0
-RECIPE_TOKENS = 1.5  # for each token that one machine needs to reach the same loss with the same batch
+# For each token that one machine needs to reach the same loss with the same batch. Short runs give 1.2, a long one 1.
+RECIPE_TOKENS = 1.2
 SETTLE_SECONDS_EACH = 0.00054
 
 OPTIMISER_TOKENS = 2000  # a step's fixed cost, in tokens
@@ -53,12 +47,13 @@ TOR_MBIT, TOR_ROUND_TRIP_SECONDS = 10, 0.6
 DISK_BYTES_PER_S, FREE_DISK_BYTES = 1.5e9, 500e9
 
 MEASURED, EXTRAPOLATED, ASSUMED, GIVEN = "measured", "extrapolated", "assumed", "given"
+SPEED_BASIS, SPEED_SOURCE = EXTRAPOLATED, "timed on a prototype of the step, without its hashing"
 SOURCES = [
     ("update, download", MEASURED, "bits a parameter that small models send: docs/planning.md"),
     ("opening", EXTRAPOLATED, "from small models and short jobs; a view that has moved further costs up to 8 bits"),
-    ("codec, merge", EXTRAPOLATED, "in proportion, from 13M parameters and 6 updates on one core"),
+    ("codec, merge", EXTRAPOLATED, "in proportion, from one layer of 1b on one core: docs/recipe.md"),
     ("settlement", EXTRAPOLATED, "in proportion, from 10,000 miners"),
-    ("recipe's tokens", EXTRAPOLATED, "from small models with 8 miners: docs/recipe.md"),
+    ("recipe's tokens", EXTRAPOLATED, "from 0.14M parameters and 8 miners: docs/recipe.md"),
     ("batch's tokens", ASSUMED, f"twice as many at a batch of {CRITICAL_BATCH} × √tokens"),
     ("chain", ASSUMED, f"{CONFIRMATIONS} confirmations of {BLOCK_SECONDS} s"),
     ("round trip", ASSUMED, f"{ROUND_TRIP_SECONDS} s; Tor {TOR_ROUND_TRIP_SECONDS} s and at most {TOR_MBIT} Mbit/s"),
