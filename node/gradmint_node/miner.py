@@ -16,6 +16,7 @@ from gradmint_network.run_view import RunView
 from gradmint_node.courier import OPENINGS_EACH, Courier, Parcel
 from gradmint_node.history import History
 from gradmint_node.hours import Hours
+from gradmint_node.prefetch import prefetching
 from gradmint_node.rig import Hardware, Rig
 from gradmint_protocol.draws import is_quorum
 from gradmint_protocol.errors import Unreachable
@@ -86,7 +87,8 @@ class Miner:
             task = Task(self.rig.workshop, self.job(state, seat))
             log.info("round %d: training on %s tokens", state.round, f"{task.spec.work.tokens(seat.size):,}")
             began = time.monotonic()
-            finished = self.rig.train(task, carried, self.learner, self._watcher(state, seat))
+            with prefetching(task):
+                finished = self.rig.train(task, carried, self.learner, self._watcher(state, seat))
         except Dropped as reason:
             log.info("round %d: job dropped: %s", state.round, reason)
             return None

@@ -112,6 +112,11 @@ class Task:
         starts = sequence_starts(self.spec, self.job.seat, self.workshop.corpus.manifest.training_tokens)
         return np.array(starts).reshape(self.spec.work.steps, -1)
 
+    def chunks(self) -> list[int]:
+        """The corpus's chunks that the job reads, in the order that it first does."""
+        ends = self._starts.reshape(-1, 1) + np.array([0, self.spec.work.sequence_length])
+        return list(dict.fromkeys((ends // self.workshop.corpus.manifest.chunk_tokens).reshape(-1).tolist()))
+
     def batches(self, step: int) -> Tensor:
         """[size, rows, sequence_length + 1]"""
         work = self.spec.work

@@ -26,7 +26,7 @@ def command() -> None:
 @node_folder
 @click.option("--device", default="auto", help="cpu, cuda, or several with commas: cuda:0,cuda:1.")
 @click.option("--max-vram", type=BYTES, help="The most GPU memory to use, such as 8GB.")
-@click.option("--max-checkpoints", type=BYTES, help="Memory for checkpoints.  [default: a quarter of what is free]")
+@click.option("--max-checkpoints", type=BYTES, help="Keep checkpoints in this much memory, and none on disk.")
 @click.option("--size", type=click.IntRange(1, 4096), help="Micro-batches a step.  [default: measured]")
 @click.option("--hours", type=Parsed("hh:mm-hh:mm", Hours.parse), help="Mine only then, such as 23:00-07:00.")
 @click.option("--payout", type=ADDRESS, help="Claim pay to this address, not the node's own wallet.")
