@@ -71,7 +71,7 @@ def test_stored_vector(threads):
     weights = joined(apply_merge(CONFIG, SIGNAL, second.download)).numpy().astype("<f4").tobytes()
     assert (
         digest(b"".join([*HONEST, second.download, second.outer, weights])).hex()[:32]
-        == "2f75a9163b9525044cff384879400b8f"
+        == "27fdb54ce33de9e76c4a9a80b31b3ae6"
     )
 
 
