@@ -54,7 +54,7 @@ def _known(job: Finished) -> list[Known]:
 
 def _merged(workshop: Workshop, outer: bytes | None, round_: int, updates: list[bytes]) -> Merged:
     spec, given = workshop.spec, [Contribution(1, partial(bytes, update)) for update in updates]
-    return merge(spec.recipe, workshop.config, outer, given, round_, spec.work.rounds)
+    return merge(spec.recipe, workshop.config, outer, given)
 
 
 def _is_odd(workshop: Workshop, others: list[bytes], update: bytes) -> bool:

@@ -41,7 +41,7 @@ def main(layers: int = 1) -> None:
         update = pack_update([compress_part(recipe, start, end, None)[0] for start, end in rows])
     for miners in (3, 5):
         with timed(f"merge {miners} updates"):
-            download = merge(recipe, config, None, [Contribution(1, lambda: update)] * miners, 0, 1).download
+            download = merge(recipe, config, None, [Contribution(1, lambda: update)] * miners).download
     with timed("apply a merge"):
         apply_merge(config, public, download)
     with timed("encode a view"):

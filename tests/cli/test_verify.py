@@ -156,7 +156,7 @@ def test_a_false_job_that_the_quorum_merged_is_found_by_the_sample(history):
     passed = Pass(miner=false.miner, drawn_by=report.auditor, link=report.link, opening=opening, proof=ZERO_HASH)
     report = report.but(passes=(*report.passes, passed), doubts=(), confirmed=()).signed(account.key)
     updates = updates_of(sorted(history.seal(1).commitments, key=lambda job: job.miner))
-    inputs = MergeInputs(model=history.spec.first_model, outer=ZERO_HASH, progress=0, updates=updates)
+    inputs = MergeInputs(model=history.spec.first_model, outer=ZERO_HASH, updates=updates)
     workshop = Workshop(history.spec, history.fetch, make_engine(history.spec, "cpu", compile="never"))
     history.resettle(1, proposal.but(reports=(report,), merge=next_model(workshop, inputs, history.store)))
     assert verify(history).document["jobs_merged"] == 3

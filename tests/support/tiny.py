@@ -124,8 +124,8 @@ class TinyRun:
         return jobs
 
     def settle(self, *jobs):
-        updates, progress = updates_of([job.commitment for job in jobs]), self.summaries[-1].progress
-        inputs = MergeInputs(model=self.merge.model, outer=self.merge.outer, progress=progress, updates=updates)
+        updates = updates_of([job.commitment for job in jobs])
+        inputs = MergeInputs(model=self.merge.model, outer=self.merge.outer, updates=updates)
         self.merge = next_model(self.miner, inputs, self.store)
         self._settle()
 

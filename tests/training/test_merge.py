@@ -30,7 +30,7 @@ HONEST = [honest(seed) for seed in range(1, 9)]
 
 
 def merged(updates, sizes=None, outer=None, recipe=RECIPE):
-    return merge(recipe, CONFIG, outer, contributions(updates, sizes), 10, 100)
+    return merge(recipe, CONFIG, outer, contributions(updates, sizes))
 
 
 def joined(tensors):
@@ -147,7 +147,7 @@ def test_an_update_that_cannot_be_fetched_gets_no_verdict():
         raise Unreachable("gone")
 
     with pytest.raises(Unreachable):
-        merge(RECIPE, CONFIG, None, [Contribution(1, load)], 0, 1)
+        merge(RECIPE, CONFIG, None, [Contribution(1, load)])
 
 
 @pytest.mark.parametrize("count", [1, 2, 32])
@@ -161,7 +161,7 @@ def test_memory_does_not_grow_with_the_miners():
     def peak(count):
         updates = [Contribution(1, lambda i=i: bytes(bytearray(HONEST[i % 8]))) for i in range(count)]
         tracemalloc.start()
-        merge(RECIPE, CONFIG, None, updates, 0, 1)
+        merge(RECIPE, CONFIG, None, updates)
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used

@@ -11,7 +11,7 @@ from gradmint_validator.broker import Broker
 from gradmint_validator.dispatch import Dispatcher, Word
 from gradmint_validator.tasks import LIVE, MergeUpdates, Request, Result
 
-WORK = MergeUpdates(inputs=MergeInputs(model=ZERO_HASH, outer=ZERO_HASH, progress=0, updates=()))
+WORK = MergeUpdates(inputs=MergeInputs(model=ZERO_HASH, outer=ZERO_HASH, updates=()))
 
 
 class Queue:

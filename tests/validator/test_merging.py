@@ -32,7 +32,7 @@ def test_slices_give_the_bits_of_one_worker_and_leave_out_the_same_updates(slice
     jobs = [run.work(shard=100 * index, size=1 + index % 2) for index in range(5)] + [run.work(FlipSign(), shard=0)]
     updates = [each.but(miner=bytes([i]) * 32) for i, each in enumerate(updates_of([job.commitment for job in jobs]))]
     updates.append(updates[0].but(miner=b"\xff" * 32, blob=run.store(b"junk")))
-    inputs = MergeInputs(model=run.merge.model, outer=run.merge.outer, progress=1, updates=tuple(updates))
+    inputs = MergeInputs(model=run.merge.model, outer=run.merge.outer, updates=tuple(updates))
     merge, stages = shared(run, inputs, slices)
     assert merge == next_model(run.workshop(), inputs, run.store)
     assert merge.odd == (updates[5].miner, updates[6].miner) and stages.count("add") == 2 * slices

@@ -41,15 +41,8 @@ class Merged:
     odd: frozenset[int]
 
 
-def merge(
-    recipe: Recipe,
-    config: ModelConfig,
-    outer: bytes | None,
-    updates: Sequence[Contribution],
-    progress: int,
-    rounds: int,
-) -> Merged:
-    """Merge number `progress`, from 0, of `rounds`. `outer` is what the merge before it left, or None.
+def merge(recipe: Recipe, config: ModelConfig, outer: bytes | None, updates: Sequence[Contribution]) -> Merged:
+    """`outer` is what the merge before left, or None.
 
     The outer step is the same in every round: the schedule acts through the miners' learning rates.
     """

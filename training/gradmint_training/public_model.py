@@ -27,7 +27,6 @@ class Update(Record):
 class MergeInputs(Record):
     model: Digest
     outer: Digest
-    progress: int
     updates: tuple[Update, ...]
 
 
@@ -46,7 +45,7 @@ def outer_state(workshop: Workshop, inputs: MergeInputs) -> bytes | None:
 
 def next_model(workshop: Workshop, inputs: MergeInputs, store: Callable[[bytes], Hash]) -> Merge:
     spec, outer, updates = workshop.spec, outer_state(workshop, inputs), contributions(workshop, inputs)
-    merged = merge(spec.recipe, workshop.config, outer, updates, inputs.progress, spec.work.rounds)
+    merged = merge(spec.recipe, workshop.config, outer, updates)
     return publish_merge(workshop, inputs, merged, store)
 
 

@@ -47,7 +47,7 @@ class Settler:
 
     def _merge(self, tally: Tally) -> Merge | None:
         book, updates = self._book, updates_of(tally.mergeable(self._sealed))
-        inputs = MergeInputs(model=book.model, outer=book.outer, progress=book.progress, updates=updates)
+        inputs = MergeInputs(model=book.model, outer=book.outer, updates=updates)
         context = self._context
         if self._merging is None or self._merging.inputs != inputs:
             slices = slices_for(len(updates)) if context.dispatcher.is_shared else 1

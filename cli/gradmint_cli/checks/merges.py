@@ -85,7 +85,7 @@ class Merges:
             follower.spec, lambda at, limit: outer.get(at) or follower.fetch(at, limit), follower.engine
         )
         workshop.held, workshop.corpus = follower.held, follower.corpus
-        inputs = MergeInputs(model=book.model, outer=book.outer, progress=book.progress, updates=updates_of(jobs))
+        inputs = MergeInputs(model=book.model, outer=book.outer, updates=updates_of(jobs))
         merge = next_model(workshop, inputs, store)
         follower.held = workshop.held
         return merge

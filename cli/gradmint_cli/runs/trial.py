@@ -70,9 +70,7 @@ def trial(launch: Launch, miners: int, device: str) -> Iterator[Score]:
         return address
 
     def merged(model: Hash, outer: Hash, progress: int, updates: list[Update]) -> Merge:
-        merge = next_model(
-            workshop, MergeInputs(model=model, outer=outer, progress=progress, updates=(*updates,)), store
-        )
+        merge = next_model(workshop, MergeInputs(model=model, outer=outer, updates=(*updates,)), store)
         for address in blobs.keys() - {merge.outer}:
             del blobs[address]
         return merge
