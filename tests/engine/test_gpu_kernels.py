@@ -15,7 +15,7 @@ def test_kernels_match_their_references_in_the_interpreter(check):
 
 
 def test_kernels_compile_for_a_consumer_card_and_fit_its_shared_memory(tmp_path):
-    code = "from support.triton_on_cpu import compile_for_a_consumer_card as check; check([128])"
+    code = "from support.triton_on_cpu import compile_for_a_consumer_card as check; check([128, 256])"
     assert len(set(python(code, TRITON_CACHE_DIR=str(tmp_path)).split())) == 7
 
 

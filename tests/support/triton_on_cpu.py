@@ -1,5 +1,7 @@
 """Checks of the Triton kernels that need no GPU. Each runs in its own process, as Triton picks its mode on import."""
 
+import re
+
 import numpy as np
 import torch
 import triton
@@ -87,7 +89,7 @@ class _Compiles:
         source = ASTSource(self.kernel, signature, constants, hints)
         built = triton.compile(source, target=GPUTarget("cuda", 86, 32), options=options)
         assert built.metadata.shared <= CONSUMER_SHARED_BYTES, (self.kernel, built.metadata.shared)
-        assert ".ftz" not in built.asm["ptx"] and "div.full" not in built.asm["ptx"]
+        assert not re.search(r"(add|sub|mul|fma)[.a-z]*\.ftz|div\.full|\.approx", built.asm["ptx"])
         if signature.get("row_factors") == "*fp32":  # ptxas miscompiles a float's bits cut to a byte
             assert "cvt.rzi" in built.asm["ptx"]
         print(self.kernel.__name__)

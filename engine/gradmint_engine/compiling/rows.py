@@ -1,4 +1,4 @@
-"""How Inductor lays out GPU kernels that reduce along rows. Its own choices leave these at a third of their speed."""
+"""How Inductor lays out GPU kernels that reduce along rows. Its own choices read wide rows twice, or spill."""
 
 from typing import Any
 
@@ -11,8 +11,9 @@ def row_layout(length: int) -> tuple[bool, int, int, int]:
     """Whether a row stays in registers, the values of it taken at once, the rows to a program, and its warps."""
     padded = 1 << (length - 1).bit_length()
     block = padded if padded <= 8192 else 2048
-    values = max(block, 2048)
-    return block == padded, block, values // block, values // 512
+    # Rows of this length are the keys' gradients, each summed from so many loads that 16 to a thread would spill.
+    values = 512 if 64 < block <= 512 else max(block, 2048)
+    return block == padded, block, values // block, max(values // 512, 4)
 
 
 class RowChoices(InductorChoices):

@@ -79,10 +79,10 @@ class TritonKernels(Kernels):
         return products.transpose(x, row_factors, over(1.0, scales), row_keys, column_keys), scales
 
     def attend(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return tiles.attend(*inputs)
+        return tiles.attend(*inputs) if tiles.fit(inputs[0], self.shared_bytes) else super().attend(*inputs)
 
     def attend_back(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return tiles.attend_back(*inputs)
+        return tiles.attend_back(*inputs) if tiles.fit(inputs[0], self.shared_bytes) else super().attend_back(*inputs)
 
 
 @functools.cache

@@ -217,17 +217,16 @@ def key_kernel(
     _store(value_out + own, dv, start, heads, size, padded)
 
 
-def tiling(padded: int) -> tuple[int, int]:
-    """Warps and pipeline stages that fit the 99 KiB of shared memory that consumer cards have."""
-    return (4, 2) if padded <= 128 else (8, 1)
+def fit(q: Tensor, shared_bytes: int) -> bool:
+    """Whether the kernels' tiles for this head size fit in a block's shared memory."""
+    return q.shape[-1] <= (128 if shared_bytes >= 96 * 1024 else 64)
 
 
 def _launch(kernel: triton.JITFunction, q: Tensor, scale: Tensor, k: Tensor, *others: Tensor) -> None:
     rows, length, heads, size = q.shape
     padded = max(16, triton.next_power_of_2(size))
-    warps, stages = tiling(padded)
     launcher(kernel, q)[(rows * heads * (length // tiles.TILE),)](
-        q, scale, k, *others, length, heads, k.shape[2], size, padded, num_warps=warps, num_stages=stages
+        q, scale, k, *others, length, heads, k.shape[2], size, padded, num_warps=4, num_stages=2
     )
 
 
