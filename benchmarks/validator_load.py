@@ -34,7 +34,7 @@ from support.by_hand import Hand, deployed
 from support.devnet import TINY
 from support.ports import wait_until
 
-CONNECTIONS = 24
+CONNECTIONS = 8
 
 
 class Unchecking(Auditor):
@@ -64,14 +64,14 @@ def miners(invite, count, upload, times) -> None:
 
     def prepared(seat):
         commitment, (trace, update) = hands[seat.miner].commit(book.job(seat))
-        return hands[seat.miner].ticket(1), Submission.of(commitment, [trace] if upload else [trace, update]), update
+        enclosed = [trace] if upload else [trace, update]
+        return Submission.of(commitment, enclosed, hands[seat.miner].ticket(1)), update
 
     def commit(work):
-        next_ticket, submission, update = work
-        insist(peer.send_ticket, next_ticket)
+        submission, update = work
         if not insist(peer.submit, submission).receipt:
             insist(peer.upload, update)
-            assert insist(peer.submit, submission.but(enclosed=())).receipt
+            assert insist(peer.submit, Submission(commitment=submission.commitment)).receipt
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         list(pool.map(lambda hand: insist(peer.send_ticket, hand.ticket(0)), hands.values()))

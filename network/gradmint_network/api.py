@@ -26,17 +26,18 @@ def run_path(number: int | str) -> str:
 class Submission(Record):
     """`holder` is a validator that already has the blobs, so that a home link carries them only once.
 
-    Small blobs are `enclosed`, which saves a round trip for each.
+    Small blobs are `enclosed`, and so is the next round's `ticket`, which saves a round trip for each.
     """
 
     commitment: Commitment
     holder: Address | None = None
+    ticket: Ticket | None = None
     enclosed: Annotated[tuple[Base64Bytes, ...], Field(max_length=2)] = ()
 
     @classmethod
-    def of(cls, commitment: Commitment, blobs: Iterable[bytes], holder: str | None = None) -> Self:
+    def of(cls, commitment: Commitment, blobs: Iterable[bytes], ticket: Ticket, holder: str | None = None) -> Self:
         small = (blob for blob in blobs if len(blob) <= ENCLOSED_BYTES and digest(blob) in commitment.blobs())
-        return cls(commitment=commitment, holder=holder).but(enclosed=() if holder else tuple(small))
+        return cls(commitment=commitment, holder=holder, ticket=ticket).but(enclosed=() if holder else tuple(small))
 
 
 class Intake(Record):
@@ -44,6 +45,7 @@ class Intake(Record):
 
     missing: tuple[Digest, ...] = ()
     receipt: Receipt | None = None
+    has_ticket: bool = False
 
 
 class OpeningRequest(Record):

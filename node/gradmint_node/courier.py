@@ -32,12 +32,16 @@ class Courier:
         self._holder: str | None = None
         self._uplink, self._opening = threading.Lock(), threading.Lock()
         self.sealed, self._over = threading.Event(), threading.Event()
+        self._ticketed: set[str] = set()
         self.receipts: set[str] = set()
         self.faults: dict[str, str] = {}
 
     def send(self, ticket: Ticket, parcel: Parcel | None = None) -> None:
         for peer in self._peers:
-            threading.Thread(target=self._serve, args=(peer, ticket, parcel), daemon=True).start()
+            self._start(self._serve, peer, ticket, parcel)
+
+    def _start(self, target: Callable[..., None], *arguments: object) -> None:
+        threading.Thread(target=target, args=arguments, daemon=True).start()
 
     def close(self) -> None:
         """On return no opening is being computed, so the device is free."""
@@ -47,9 +51,11 @@ class Courier:
             pass
 
     def _serve(self, peer: Peer, ticket: Ticket, parcel: Parcel | None) -> None:
-        self._insist(peer, lambda: peer.send_ticket(ticket), self._over)
         if parcel:
-            self._insist(peer, lambda: self._commit(peer, parcel), self.sealed)
+            self._insist(peer, lambda: self._commit(peer, parcel, ticket), self.sealed)
+        if not parcel or peer.url not in self._ticketed:
+            self._start(self._insist, peer, lambda: peer.send_ticket(ticket), self._over)
+        if parcel:
             self.sealed.wait()
             answered: set[Hash] = set()
             self._insist(peer, lambda: self._answer(peer, parcel, answered), self._over)
@@ -67,12 +73,14 @@ class Courier:
                 self.faults.pop(peer.url, None)
                 return
 
-    def _commit(self, peer: Peer, parcel: Parcel) -> None:
+    def _commit(self, peer: Peer, parcel: Parcel, ticket: Ticket) -> None:
         # One upload at a time, after which the others can fetch from the first; but a stalled one mustn't block them.
         mine = self._holder is None and self._uplink.acquire(timeout=self._timing.grace_seconds / 4)
         try:
             for commitment in parcel.commitments:
-                intake = peer.submit(submission := Submission.of(commitment, parcel.blobs, self._holder))
+                intake = peer.submit(submission := Submission.of(commitment, parcel.blobs, ticket, self._holder))
+                if intake.has_ticket:
+                    self._ticketed.add(peer.url)
                 self._count("updates", sum(map(len, submission.enclosed)))
                 if intake.missing:
                     for blob in parcel.blobs:

@@ -59,6 +59,8 @@ class Training:
     def play(self, conduct=None, publish=True, orders=(), **changes):
         """Like a validator, it then keeps only the newest book. `orders` are added to the settlement's."""
         played, store = self.game.play(conduct), self.world.store
+        if self.world.embedded:
+            self.world.embedded.advance(60)  # or rounds would share a second, and have no speed
         if publish:
             self.publish(played)
         settlement = played.settled.settlement

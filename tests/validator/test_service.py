@@ -117,7 +117,9 @@ def test_a_receipt_is_kept_through_a_kill_and_the_seal_closes_the_round(network)
     assert set(peer.submit(Submission(commitment=commitment)).missing) == set(map(digest, blobs))
     for blob in blobs:
         peer.upload(blob)
-    receipt = peer.submit(Submission(commitment=commitment)).receipt
+    intake = peer.submit(Submission(commitment=commitment, ticket=first.ticket(0)))
+    assert not intake.has_ticket and (receipt := intake.receipt)
+    assert peer.submit(Submission.of(commitment, blobs, first.ticket(1))).has_ticket
     assert (receipt.commitment, receipt.signer()) == (commitment.hash(), peer.member.address)
 
     network.process.kill()

@@ -58,7 +58,7 @@ def _run_routes(service: Service) -> APIRouter:
 
     @router.post("/commitments")
     def take_commitment(duty: Served, submission: Submission) -> Intake:
-        return duty.keeper.desk_for(submission.commitment.job.round).take_commitment(submission)
+        return duty.keeper.desk_for(submission.commitment.job.round).take_submission(submission)
 
     @router.get("/rounds/{round}/requests/{miner}")
     async def opening_request(duty: Served, round: Round, miner: Hex) -> OpeningRequest:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from gradmint_network.api import Intake, OpeningRequest, Submission
 from gradmint_protocol.book import Book
 from gradmint_protocol.enrolment import check_ticket
-from gradmint_protocol.errors import BadInput, CheckFailed, Unreachable
+from gradmint_protocol.errors import BadInput, CheckFailed, GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.messages import Commitment, Opening, Receipt, Ticket, has_work
 from gradmint_training.opening import opening_limit
@@ -104,7 +104,16 @@ class Desk:
             context.wake.set()
         return missing
 
-    def take_commitment(self, submission: Submission) -> Intake:
+    def take_submission(self, submission: Submission) -> Intake:
+        """A ticket that is refused, as under a delegation in its last round, must not cost the miner its job."""
+        has_ticket = False
+        with suppress(GradmintError):
+            if submission.ticket:
+                self.take_ticket(submission.ticket)
+                has_ticket = True
+        return self._take_commitment(submission).but(has_ticket=has_ticket)
+
+    def _take_commitment(self, submission: Submission) -> Intake:
         commitment = submission.commitment
         self.check_commitment(commitment)
         with self._lock:
@@ -119,11 +128,14 @@ class Desk:
             if len(blob) > limits.get(digest(blob), -1):
                 raise BadInput("an enclosed blob is not the commitment's, or is larger than any job can make it")
             self._context.store.put(blob)
-        if missing := self.gather(commitment, submission.holder):
+        is_whole = len(set(submission.enclosed)) == len(limits)
+        if not is_whole and (missing := self.gather(commitment, submission.holder)):
             return Intake(missing=tuple(missing))
         with self._lock:
             self._refuse_if_closed(commitment)
+            self._stored[commitment.miner].add(commitment)
             self.receipted.add(commitment)
+        self._context.wake.set()
         self._context.journal.promise(self.book.round, "receipt", commitment.encode())
         return Intake(receipt=Receipt(commitment=commitment.hash()).signed(self._context.secret))
 
