@@ -6,8 +6,9 @@ import pytest
 
 from gradmint_cli import main
 from gradmint_cli.planning import inputs
-from gradmint_cli.planning.scenario import SHAPES, Subject
+from gradmint_cli.planning.scenario import Subject
 from gradmint_contracts.genesis import Genesis
+from gradmint_engine.bench import SIZES
 from gradmint_engine.config import parameter_count
 from gradmint_protocol.enrolment import steady_bond
 from gradmint_protocol.shards import BLOCK_TOKENS
@@ -81,9 +82,8 @@ def test_a_model_too_large_for_its_devices_is_said_to_be():
     assert plan("--model", "7e9")["parameters"] == 7 * 10**9
 
 
-def test_only_a_measured_device_at_a_measured_size_is_called_measured(monkeypatch):
-    monkeypatch.setattr(inputs, "SPEED_BASIS", inputs.MEASURED)
-    assert bases("--gpu", "h100")["speed of h100"] == "measured"
+def test_only_a_measured_device_at_a_measured_size_is_called_measured():
+    assert bases("--gpu", "h100", "--model", "135m")["speed of h100"] == "measured"
     assert bases("--gpu", "h100", "--model", "500m")["speed of h100"] == "extrapolated"
     assert bases()["speed of 4090"] == "extrapolated"
     assert bases("--gpu", "9k/s")["speed of 9k/s"] == "given"
@@ -92,7 +92,7 @@ def test_only_a_measured_device_at_a_measured_size_is_called_measured(monkeypatc
 def test_figures_copied_from_code_that_is_slow_to_import_still_match_it():
     assert Genesis.model_fields["confirmations"].default == inputs.CONFIRMATIONS
     assert BLOCK_TOKENS == CHUNK_TOKENS
-    counts = {parameter_count(shape) for shape in SHAPES.values()}
+    counts = {parameter_count(size.config) for size in SIZES.values()}
     assert {speed.parameters for device in inputs.DEVICES.values() for speed in device.speeds} <= counts
 
 

@@ -22,8 +22,8 @@ class Device:
     ram_bytes: float
 
 
-H100 = (Speed(134_515_008, 291_415, 516_307), Speed(1_073_809_408, 59_264, 78_925))
-TWO_CORES = (Speed(5_246_208, 8_128, 12_048),)
+H100 = (Speed(134_515_008, 208_296, 311_802), Speed(1_235_814_400, 50_215, 58_687))
+TWO_CORES = (Speed(5_507_328, 12_733, 14_160),)
 DEVICES = {
     "h100": Device(H100, 1, 80e9, 200e9),
     "5090": Device(H100, 0.4, 32e9, 60e9),
@@ -47,7 +47,6 @@ TOR_MBIT, TOR_ROUND_TRIP_SECONDS = 10, 0.6
 DISK_BYTES_PER_S, FREE_DISK_BYTES = 1.5e9, 500e9
 
 MEASURED, EXTRAPOLATED, ASSUMED, GIVEN = "measured", "extrapolated", "assumed", "given"
-SPEED_BASIS, SPEED_SOURCE = EXTRAPOLATED, "timed on a prototype of the step, without its hashing"
 SOURCES = [
     ("update, download", MEASURED, "bits a parameter that small models send: docs/planning.md"),
     ("opening", EXTRAPOLATED, "from small models and short jobs; a view that has moved further costs up to 8 bits"),

@@ -86,7 +86,7 @@ class Gpu:
         if self.device.factor != 1:
             return label, inputs.EXTRAPOLATED, f"{self.device.factor} of {origin}; give your own, as in --gpu 15000/s"
         is_measured = any(math.isclose(parameters, each.parameters, rel_tol=0.05) for each in self.device.speeds)
-        return label, inputs.SPEED_BASIS if is_measured else inputs.EXTRAPOLATED, f"{origin}, {inputs.SPEED_SOURCE}"
+        return label, inputs.MEASURED if is_measured else inputs.EXTRAPOLATED, f"{origin}: docs/speed.md"
 
 
 @dataclass(frozen=True)
