@@ -1,0 +1,32 @@
+"""Challenges, bonds and claims, carried through by a live validator."""
+
+import signal
+
+from support.devnet import as_json, running_devnet
+from support.ports import wait_until
+
+
+def test_a_false_challenge_pays_for_its_replay_and_a_gasless_miner_leaves_with_everything(tmp_path):
+    # One long stint, so that the challenged job is still unvested however fast the rounds go.
+    changes = {"work.stint_jobs": 32, "terms.window_rounds": 2, "timing.poll_seconds": 0.3}
+    with running_devnet(tmp_path, "--miners", 1, "--rounds", 1000, changes=changes) as devnet:
+        invite, node, creator = devnet.public["invite"], tmp_path / "miners" / "0", tmp_path / "creator"
+
+        def holdings(wallet):
+            return as_json("wallet", "show", invite, "--wallet", wallet)
+
+        devnet.await_progress(" round 1 ")
+        before, miner = holdings(creator), holdings(node)
+        as_json("audit", invite, "--round", 1, "--miner", miner["address"], "--challenge", "--wallet", creator, "--yes")
+        devnet.await_progress("being replayed: challenged")
+        wait_until(lambda: as_json("node", "status", "--dir", node)["jobs"][0]["state"] == "paid", "the pay", 120)
+        assert int(before["balance"]) - int(holdings(creator)["balance"]) == 32 * 256 * 10**13
+
+        as_json("wallet", "unbond", invite, "--wallet", node, "--yes")
+        wait_until(lambda: holdings(node)["bonded"] == "0", "the bond's release", 120)
+        devnet.signal("miner-0", signal.SIGSTOP)  # stopped, so that it claims and earns nothing more meanwhile
+        left = holdings(node)
+        assert int(left["balance"]) >= int(miner["bonded"]) > 0
+        if int(left["claimable"]):
+            as_json("wallet", "claim", invite, "--wallet", node, "--yes")
+            assert int(holdings(node)["balance"]) >= int(left["balance"]) + int(left["claimable"])
