@@ -45,8 +45,10 @@ def command(context: click.Context, folder: Path | None, device: str, keep: bool
     options = Options.model_validate(chosen | {"data": data and str(data.expanduser().absolute())})
     if options.rogue and options.validators < 4:
         raise BadInput("a network survives a dishonest validator only with three honest ones; add --validators 4")
-    if options.broker and not options.broker.startswith(("redis://", "rediss://")):
-        raise BadInput("--broker must be a Redis URL, such as redis://127.0.0.1:6379/0")
+    if options.broker:
+        from gradmint_validator.broker import check_redis_url
+
+        check_redis_url(options.broker)
     folder = folder or HOME / "devnets" / f"{datetime.now():%Y-%m-%d-%H%M%S}"
     layout = Layout(folder.expanduser().absolute())
     if plan := layout.read_plan():
