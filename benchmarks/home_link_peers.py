@@ -64,6 +64,7 @@ class Emulation:
 
 
 def miner_kind(emulation: Emulation, member: Member) -> Callable:
+    from gradmint_node import rig
     from gradmint_node.history import TRAFFIC
     from gradmint_node.miner import Miner
     from gradmint_node.rig import Rig
@@ -74,13 +75,17 @@ def miner_kind(emulation: Emulation, member: Member) -> Callable:
             with emulation.lasting(emulation.step_seconds(member, task.job.seat.size)):
                 return super().step(task, state, step)
 
+    def padded_trial(*arguments, true=rig.trial_step_seconds):
+        began = time.monotonic()
+        with emulation.lasting(emulation.step_seconds(member, size=arguments[-1])):
+            true(*arguments)
+        return time.monotonic() - began
+
+    rig.trial_step_seconds = padded_trial
+
     class PaddedRig(Rig):
         def _storage(self):
             return member.storage
-
-        def try_step(self, state, size):
-            with emulation.lasting(emulation.step_seconds(member, size)):
-                super().try_step(state, size)
 
         def train(self, task, carried, learner, watch):
             emulation.sleep(member.text_seconds(emulation.full_size(task.job.seat.size)))

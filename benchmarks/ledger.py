@@ -33,8 +33,9 @@ from gradmint_contracts.events import Transfer
 from gradmint_ledger.database import FILE, Database
 from gradmint_ledger.index.edits import Edits
 from gradmint_ledger.index.events import apply_events
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import BlobStore
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_protocol.book import Account, Summary, first_book
 from gradmint_protocol.chain import Order, OrderKind, Settlement
 from gradmint_protocol.hashing import ZERO_HASH, derive

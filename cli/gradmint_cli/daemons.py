@@ -8,8 +8,9 @@ import threading
 from types import FrameType
 
 from gradmint_cli.options import Parsed
-from gradmint_cli.output import INTERRUPTED, plain
+from gradmint_cli.output import INTERRUPTED
 from gradmint_protocol.errors import BadInput
+from gradmint_protocol.text import plain
 
 LOG_LEVEL_VARIABLE = "GRADMINT_LOG"
 

@@ -8,13 +8,15 @@ from itertools import islice
 
 import torch
 
-from gradmint_engine.config import Rates, parameter_count
+from gradmint_cli.checks.evidence import LEAST_BYTES_A_PARAMETER
+from gradmint_engine.config import parameter_count
 from gradmint_engine.peak_memory import PeakMemory, free_bytes
 from gradmint_engine.state import fresh_state
 from gradmint_engine.weights import initial_weights
 from gradmint_network.peers import Peer, ask_all
 from gradmint_network.run_view import RunView
-from gradmint_node.rig import STATE_BYTES, fitting_size
+from gradmint_node.rig import trial_step_seconds
+from gradmint_node.sizing import measure_pace
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Spec
@@ -62,7 +64,7 @@ def try_steps(spec: Spec, device: str, max_vram_bytes: int | None) -> tuple[Memo
     """Steps at the run's own shapes, on drawn weights and tokens, so that no model need be downloaded."""
     engine = proven_engine(spec, device, max_vram_bytes)
     work, lanes, free = spec.work, len(device.split(",")), free_bytes(engine.device)
-    if STATE_BYTES * parameter_count(engine.config) > free and engine.device.type == "cpu":
+    if LEAST_BYTES_A_PARAMETER * parameter_count(engine.config) > free and engine.device.type == "cpu":
         return Memory(free, None), None  # Trying would end in the system killing something.
     seconds: dict[int, float] = {}
     try:
@@ -70,13 +72,10 @@ def try_steps(spec: Spec, device: str, max_vram_bytes: int | None) -> tuple[Memo
             state = fresh_state(engine.config, initial_weights(engine.config, spec.seed), engine.device)
 
             def step_seconds(size: int) -> float:
-                tokens = torch.randint(engine.config.vocabulary, (size, work.rows, work.sequence_length + 1))
-                began = time.perf_counter()
-                engine.step(state, tokens, lanes, 0, Rates(0.0, 0.0, 1))
-                seconds[size] = time.perf_counter() - began
+                seconds[size] = trial_step_seconds(engine, work, state, lanes, size)
                 return seconds[size]
 
-            size = min(fitting_size(step_seconds, spec, lanes), work.max_size)
+            size = measure_pace(step_seconds, spec, lanes).size(spec)
     except torch.OutOfMemoryError:
         return Memory(free, None), None
     tokens_per_s = size * work.rows * work.sequence_length / (seconds.get(size) or step_seconds(size))

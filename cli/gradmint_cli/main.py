@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from gradmint_cli.output import INTERRUPTED, plain
+from gradmint_cli.output import INTERRUPTED
 from gradmint_engine.errors import EngineError
 from gradmint_protocol.errors import BadInput, GradmintError
+from gradmint_protocol.text import plain
 
 SUBCOMMANDS = {
     "devnet": "Run a whole network on this machine.",

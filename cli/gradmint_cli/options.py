@@ -49,6 +49,10 @@ class Route:
     proxy: str | None = None
     rpc_urls: tuple[str, ...] = ()
 
+    @property
+    def is_hidden(self) -> bool:
+        return self.tor or bool(self.proxy)
+
     @contextmanager
     def open(self, identity: str = "", rpc_urls: Sequence[str] = ()) -> Iterator["Transport"]:
         """`rpc_urls`, from an invite or a folder, are the ones in use unless --rpc was given."""

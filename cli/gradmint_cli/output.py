@@ -6,13 +6,10 @@ from typing import Any
 
 import click
 
+from gradmint_protocol.text import plain
+
 INTERRUPTED = 130  # the exit status
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
-
-
-def plain(text: str) -> str:
-    """One line that can't drive a terminal, whoever wrote the text."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str) -> None:

@@ -12,12 +12,12 @@ from web3.types import TxReceipt
 from gradmint_cli.options import Route, unlock
 from gradmint_cli.output import say
 from gradmint_contracts import Relayed
-from gradmint_contracts.saved_proof import SavedProof, proof_path
+from gradmint_contracts.saved_proof import PROOF_FILE, SavedProof, proof_path
 from gradmint_contracts.sending import NoGas
 from gradmint_network.files import write_atomically
 from gradmint_network.keys import wallet_file
 from gradmint_network.run_view import RunView
-from gradmint_node.profile import PROFILE_FILE, read_profile
+from gradmint_node.profile import PROFILE_FILE, Profile, read_profile
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.invite import Invite
@@ -55,7 +55,7 @@ class Purse:
             if not self.proof_path.exists():
                 raise
             say(f"Using the saved proof, since {error}")
-            return SavedProof.read(self.proof_path).pay
+            return SavedProof.read(self.proof_path, PROOF_FILE).pay
         if pay:
             try:
                 write_atomically(self.proof_path, SavedProof(invite=self.view.invite, pay=pay).encode(), private=True)
@@ -113,15 +113,19 @@ class Purse:
         return position.own + sum(deposits.values())
 
 
+def node_beside(wallet: Path, route: Route) -> Profile | None:
+    """The node whose folder holds the wallet. If it mines through a proxy, a direct route is refused."""
+    folder = wallet_file(wallet).parent
+    profile = read_profile(folder) if (folder / PROFILE_FILE).exists() else None
+    if profile and profile.routed and not route.is_hidden:
+        raise BadInput(f"the node in {folder} hides its address, and this would reveal it; add --tor or --proxy")
+    return profile
+
+
 @contextmanager
 def open_purse(invite: Invite, wallet: Path, address: str, route: Route) -> Iterator[Purse]:
-    folder = wallet_file(wallet).parent
-    rpc_urls = route.rpc_urls or invite.rpc_urls
-    if (folder / PROFILE_FILE).exists():
-        profile = read_profile(folder)
-        if profile.routed and not (route.tor or route.proxy):
-            raise BadInput(f"the node in {folder} hides its address, and this would reveal it; add --tor or --proxy")
-        if not route.rpc_urls and profile.invite.run == invite.run:
-            rpc_urls = profile.rpc_urls or rpc_urls
+    node = node_beside(wallet, route)
+    nodes_urls = node.rpc_urls if node and node.invite.run == invite.run else ()
+    rpc_urls = route.rpc_urls or nodes_urls or invite.rpc_urls
     with route.open(address, rpc_urls) as transport:
         yield Purse(RunView(transport, invite, rpc_urls), wallet, address)

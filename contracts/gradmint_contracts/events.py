@@ -1,5 +1,8 @@
 """Every event of the three contracts, under its name there. Amounts are those that really moved."""
 
+from collections.abc import Iterable
+
+from gradmint_protocol.chain import Bonding, Challenge, Facts, Member
 from gradmint_protocol.records import Address, Amount, Count, Digest, MiningKey, Record
 
 
@@ -159,3 +162,19 @@ class Claimed(RunEvent):
     wallet: Address
     to: Address
     amount: Amount
+
+
+FACT_EVENTS = Bonded, UnbondRequested, Challenged
+
+
+def facts_of(found: Iterable[Event], block: int, committee: tuple[Member, ...], funds: int) -> Facts:
+    bondings, challenges = [], []
+    for event in found:
+        match event:
+            case Bonded():
+                bondings.append(Bonding(wallet=event.wallet, own=event.own, granted=event.granted))
+            case UnbondRequested():
+                bondings.append(Bonding(wallet=event.wallet, leaves=True))
+            case Challenged():
+                challenges.append(Challenge(**event.model_dump(include=set(Challenge.model_fields))))
+    return Facts(block=block, committee=committee, funds=funds, bondings=tuple(bondings), challenges=tuple(challenges))

@@ -1,6 +1,5 @@
 """The numbers that a network starts with, which no one can change later, and its deployment."""
 
-import tomllib
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,6 +16,7 @@ from gradmint_contracts.stakes import MAX_URL_BYTES
 from gradmint_protocol.chain import MAX_VALIDATORS
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.records import NOBODY, TOKEN, Record, explain
+from gradmint_protocol.text import parse_toml, read_text
 from gradmint_protocol.units import format_tokens, parse_address, parse_tokens
 
 DAY_S = 86_400
@@ -109,19 +109,11 @@ class Genesis(Record):
 
     @classmethod
     def from_toml(cls, path: Path) -> Self:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise BadInput(f"{path} is over {MAX_FILE_BYTES} bytes, too large for a genesis file")
+        table = parse_toml(read_text(path, MAX_FILE_BYTES, "a genesis file"), path, Decimal)
         try:
-            table = tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
             return cls.model_validate(table, context=AS_WRITTEN)
-        except UnicodeDecodeError:
-            raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
         except ValidationError as error:
             raise BadInput(f"{path}: {explain(error)}") from None
-        except (ValueError, ArithmeticError, RecursionError) as error:
-            raise BadInput(f"{path} is not valid TOML: {error}") from None
 
 
 def _created_address(sender: str, nonce: int) -> str:

@@ -10,11 +10,11 @@ from web3.types import TxReceipt
 from gradmint_contracts import signing
 from gradmint_contracts.chain import address_of
 from gradmint_contracts.contract import Contract
-from gradmint_contracts.events import Bonded, Challenged, Refunded, RunEvent, UnbondRequested
+from gradmint_contracts.events import FACT_EVENTS, Challenged, Refunded, RunEvent, facts_of
 from gradmint_contracts.signing import Relayed
 from gradmint_contracts.stakes import Stakes
 from gradmint_contracts.state import Position, RoundRecord, RunState
-from gradmint_protocol.chain import MAX_ORDERS, Bonding, Challenge, Facts, PayProof, RunId, Settlement
+from gradmint_protocol.chain import MAX_ORDERS, Facts, PayProof, RunId, Settlement
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import ZERO_HASH, Hash
 
@@ -73,28 +73,14 @@ class Run:
 
     def facts(self, after_block: int, block: int) -> Facts:
         state = self.state(block)
-        bondings, challenges = [], []
-        for event in self._fact_events(after_block + 1, state.facts_block):
-            if isinstance(event, Bonded):
-                bondings.append(Bonding(wallet=event.wallet, own=event.own, granted=event.granted))
-            elif isinstance(event, UnbondRequested):
-                bondings.append(Bonding(wallet=event.wallet, leaves=True))
-            else:
-                challenges.append(Challenge(**event.model_dump(include=set(Challenge.model_fields))))
-        return Facts(
-            block=block,
-            committee=self._stakes.committee(block),
-            funds=state.funds,
-            bondings=tuple(bondings),
-            challenges=tuple(challenges),
-        )
+        found = self._fact_events(after_block + 1, state.facts_block)
+        return facts_of(found, block, self._stakes.committee(block), state.funds)
 
     def _fact_events(self, first: int, last: int) -> list[RunEvent]:
         """`last` is known to hold one."""
         if last < first or last == 0:
             return []
-        kinds: list[type[RunEvent]] = [Bonded, UnbondRequested, Challenged]
-        found = self.events(kinds, first, last)
+        found: list[RunEvent] = self.events(FACT_EVENTS, first, last)
         if not found or found[-1].block != last:
             raise Unreachable(f"the chain's RPC lacks the logs of block {last}; wait, or try another --rpc")
         return found

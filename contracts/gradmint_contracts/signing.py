@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
+from coincurve.utils import GROUP_ORDER_INT
 from eth_account.messages import encode_typed_data
 from eth_account.signers.local import LocalAccount
 from eth_hash.auto import keccak
@@ -12,9 +13,8 @@ from gradmint_protocol.chain import PayProof, RunId, Settlement
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.records import Address, Amount, Count, Record, Signature
-from gradmint_protocol.signing import recover, sign_hash
+from gradmint_protocol.signing import DOMAIN_NAME, DOMAIN_VERSION, recover, sign_hash
 
-CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 FIELDS = {
     "Seal": "uint256 run,uint256 round,bytes32 seal",
     "Settlement": "uint256 run,bytes32 seal,uint256 round,bytes32 summary,bytes32 model,bytes32 verdicts_root,"
@@ -28,7 +28,7 @@ FIELDS = {
 
 
 def _digest(run: RunId, kinds: tuple[str, ...], fields: Mapping[str, Any]) -> bytes:
-    domain = {"name": "Gradmint", "version": "1", "chainId": run.chain, "verifyingContract": run.contract}
+    domain = {"name": DOMAIN_NAME, "version": DOMAIN_VERSION, "chainId": run.chain, "verifyingContract": run.contract}
     types = {
         kind: [dict(zip(("type", "name"), field.split(), strict=True)) for field in FIELDS[kind].split(",")]
         for kind in kinds
@@ -53,7 +53,7 @@ def sign(account: LocalAccount, digest: bytes) -> bytes:
 
 def signer(digest: bytes, signature: bytes) -> str:
     """Accepts exactly the signatures that the contract does."""
-    canonical = signature[64:] in (b"\x1b", b"\x1c") and int.from_bytes(signature[32:64]) <= CURVE_ORDER // 2
+    canonical = signature[64:] in (b"\x1b", b"\x1c") and int.from_bytes(signature[32:64]) <= GROUP_ORDER_INT // 2
     if canonical and (address := recover(digest, signature[:64] + bytes([signature[64] - 27]))):
         return address
     raise BadInput("a signature is malformed")

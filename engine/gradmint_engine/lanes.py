@@ -7,32 +7,24 @@ input, whose closing also tells it that its parent is gone.
 """
 
 import json
-import os
-import queue
 import subprocess
 import sys
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, distributed
 
-from gradmint_engine.config import ModelConfig, OptimiserConfig, Rates, tensor_specs
-from gradmint_engine.engine import Engine, Gradient, LaneSum, StepHashes
+from gradmint_engine.config import ModelConfig, OptimiserConfig, tensor_specs
+from gradmint_engine.engine import Engine, Gradient, LaneSum
 from gradmint_engine.errors import EngineError
-from gradmint_engine.state import TensorState, TensorView, check_count, check_tensor
-
-# A peer that dies is noticed at once by its closed socket, so no slow step or compile need ever time out.
-PATIENCE = timedelta(days=7)
-MEETING_PATIENCE = timedelta(minutes=1)
-READY = "ready"
+from gradmint_engine.lane_worker import Link, view_layout
+from gradmint_engine.state import TensorView, check_count, check_tensor
 
 
 class Lanes(Engine):
@@ -73,10 +65,6 @@ class Lanes(Engine):
             for worker in workers:
                 worker.link()
 
-    def step(self, state: list[TensorState], batches: Tensor, lanes: int, seed: int, rates: Rates) -> StepHashes:
-        view = [self.view(tensor.weight) for tensor in state]
-        return self.apply(state, view, self.gradient(view, batches, lanes, seed), rates)
-
     def gradient(self, view: Sequence[TensorView], batches: Tensor, lanes: int, seed: int) -> Gradient:
         if batches.ndim != 3 or min(lanes, len(self.devices)) < 2 or len(batches) % lanes:
             return super().gradient(view, batches, lanes, seed)  # Nothing to share, or something to refuse.
@@ -114,33 +102,15 @@ class Lanes(Engine):
                 yield self.lane_gradient(view, batches[lane * each : (lane + 1) * each], lane * each, seed)
 
 
-class _Link:
-    """Two processes that met through a file, so that no store listens on a port."""
-
-    def __init__(self, meeting: str, rank: int) -> None:
-        gloo: Any = distributed.ProcessGroupGloo
-        options = gloo._Options()
-        options._devices, options._timeout = [gloo.create_device(hostname="127.0.0.1")], MEETING_PATIENCE
-        self._group, self._peer = gloo(distributed.FileStore(meeting, 2), rank, 2, options), 1 - rank
-
-    def send(self, tensor: Tensor) -> None:
-        self._group.send([tensor.cpu().contiguous()], self._peer, 0).wait(PATIENCE)
-
-    def receive(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-        tensor = torch.empty(shape, dtype=dtype, device="cpu")
-        self._group.recv([tensor], self._peer, 0).wait(PATIENCE)
-        return tensor.to(device)
-
-
 class _Worker:
     """The parent's end of a worker process."""
 
     def __init__(self, device: str, settings: list[Any]) -> None:
         self._device = device
-        self._link: _Link | None = None
+        self._link: Link | None = None
         # In a session of its own, the worker leaves Ctrl-C to its parent.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", Link.__module__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -177,13 +147,13 @@ class _Worker:
             self._orders.close()
         self._replies.close()
 
-    def link(self) -> _Link:
+    def link(self) -> Link:
         """The first call waits until the worker is ready."""
         if self._link is None:
             self._reply()
             with tempfile.TemporaryDirectory() as folder:
                 self._tell(meeting := str(Path(folder, "meeting")))
-                self._link = _Link(meeting, 0)
+                self._link = Link(meeting, 0)
                 self._reply()
         return self._link
 
@@ -209,11 +179,6 @@ def _stop_all(workers: dict[int, _Worker]) -> None:
         workers.popitem()[1].stop()
 
 
-def _layout(shape: tuple[int, ...]) -> list[tuple[tuple[int, ...], torch.dtype]]:
-    """The arrays in the view of a tensor of this shape."""
-    return [(shape, torch.float32)] if len(shape) == 1 else [(shape, torch.int8), (shape[:1], torch.float32)]
-
-
 def _arrays(view: Sequence[TensorView]) -> list[Tensor]:
     pairs = [(tensor.values, tensor.scales if tensor.values.ndim == 2 else None) for tensor in view]
     return [array for pair in pairs for array in pair if array is not None]
@@ -223,57 +188,5 @@ def _check_view(config: ModelConfig, view: Sequence[TensorView]) -> None:
     """Gloo aborts a process that is sent more bytes than it expects."""
     check_count("the view", view, len(specs := tensor_specs(config)))
     for spec, tensor in zip(specs, view, strict=True):
-        for array, (shape, dtype) in zip((tensor.values, tensor.scales), _layout(spec.shape), strict=False):
+        for array, (shape, dtype) in zip((tensor.values, tensor.scales), view_layout(spec.shape), strict=False):
             check_tensor(spec.name, array, shape, dtype)
-
-
-def _orders_until_orphaned() -> "queue.SimpleQueue[Any]":
-    orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def listen() -> None:
-        # Not sys.stdin, whose lock this thread would hold while the interpreter exits or a compiler forks.
-        with os.fdopen(os.dup(0)) as lines:
-            for line in lines:
-                orders.put(json.loads(line))
-        os._exit(0)
-
-    threading.Thread(target=listen, daemon=True).start()
-    return orders
-
-
-def _serve(orders: "queue.SimpleQueue[Any]", replies: IO[str]) -> None:
-    def reply(message: object) -> None:
-        print(json.dumps(message), file=replies, flush=True)
-
-    device, config, optimiser, sequence_length, options, proven_rows = orders.get()
-    engine = Engine(ModelConfig(**config), OptimiserConfig(**optimiser), sequence_length, device, **options)
-    if proven_rows:
-        engine.prove(proven_rows)
-    reply(READY)
-    link = _Link(orders.get(), 1)
-    reply(READY)
-    while order := orders.get():
-        batches, view = link.receive(order["shape"], torch.int64, torch.device("cpu")), []
-        for spec in tensor_specs(engine.config):
-            values, *scales = (link.receive(*layout, engine.device) for layout in _layout(spec.shape))
-            view.append(TensorView(values, scales[0] if scales else None))
-        for first in order["firsts"]:
-            lane = engine.lane_gradient(view, batches[first : first + order["each"]], first, order["seed"])
-            reply([lane.loss, lane.tokens, lane.valid])
-            while lane.tensors:
-                link.send(lane.tensors.pop(0))
-
-
-def _main() -> None:
-    with os.fdopen(os.dup(1), "w") as replies:
-        os.dup2(2, 1)  # Whatever a library prints must not pass for a reply.
-        try:
-            _serve(_orders_until_orphaned(), replies)
-        except (EngineError, RuntimeError) as error:
-            with suppress(OSError):
-                print(json.dumps({"error": str(error).partition("\n")[0]}), file=replies, flush=True)
-            os._exit(1)
-
-
-if __name__ == "__main__":
-    _main()

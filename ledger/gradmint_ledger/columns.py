@@ -5,6 +5,8 @@ from typing import Any
 from sqlalchemy import Dialect, LargeBinary, Numeric, Text, TypeDecorator
 from sqlalchemy.types import TypeEngine
 
+from gradmint_protocol.text import plain
+
 
 class Whole(TypeDecorator[int]):
     """A natural number of any size. SQLite has none, so there it is bytes behind their count, which sort alike."""
@@ -55,6 +57,4 @@ class Printable(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        if value is None or value.isprintable():
-            return value
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
+        return value and plain(value)

@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gradmint_network.limits import BLOBS_PATH, MAX_HEADER_BYTES, MAX_JSON_DEPTH, MAX_TRACKED_CLIENTS, Limits, Patience
+from gradmint_protocol.text import plain
 
 LOOPBACK = "loopback"
 RETRY_SOON = {"Retry-After": "1"}
@@ -23,8 +24,7 @@ DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    line = "".join(c if c.isprintable() else " " for c in detail[:500])
-    return JSONResponse({"detail": line}, status, headers)
+    return JSONResponse({"detail": plain(detail[:500])}, status, headers)
 
 
 def json_depth(body: bytes) -> int:

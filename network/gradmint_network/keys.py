@@ -11,11 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from coincurve.utils import GROUP_ORDER_INT
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gradmint_network.files import write_secret_once
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.records import MiningKey, Record
+from gradmint_protocol.text import read_text
 
 if TYPE_CHECKING:
     from eth_account.signers.local import LocalAccount
@@ -27,7 +29,6 @@ MAX_KEYSTORE_BYTES = 64 << 10
 SCRYPT_WORK = 1 << 18  # the standard for a password that a person chose
 LIGHT_SCRYPT_WORK = 1 << 10  # 256 random bits can't be guessed at any price
 MAX_KDF_WORK = 1 << 24  # scrypt's n × r × p, or PBKDF2's rounds: eight times the standard
-CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
 class KeyFile(Record):
@@ -65,20 +66,17 @@ def _password_file(path: Path) -> Path:
 
 def password_for(path: Path) -> str | None:
     """None means ask the user. The file beside a wallet is that wallet's own, so it goes before the environment."""
-    beside = _password_file(path)
     try:
-        return beside.read_text("utf-8-sig").rstrip("\r\n")
+        return read_text(_password_file(path), MAX_KEYSTORE_BYTES, "a password").rstrip("\r\n")
     except FileNotFoundError:
         return os.environ.get(PASSWORD_VARIABLE) or None
-    except UnicodeDecodeError:
-        raise BadInput(f"{beside} is not UTF-8 text; save the password again as UTF-8") from None
 
 
 def _secret_bytes(private_key: bytes | str) -> bytes:
     if isinstance(private_key, str):
         match = re.fullmatch(r"(?:0[xX])?([0-9a-fA-F]{64})", private_key.strip("\ufeff \t\r\n"))
         private_key = bytes.fromhex(match[1]) if match else b""
-    if len(private_key) != 32 or not 0 < int.from_bytes(private_key) < CURVE_ORDER:
+    if len(private_key) != 32 or not 0 < int.from_bytes(private_key) < GROUP_ORDER_INT:
         raise BadInput("that is not a private key; one is 64 hexadecimal digits, with or without 0x")
     return private_key
 

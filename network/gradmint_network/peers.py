@@ -1,9 +1,9 @@
 """Calls to validators. None of them is trusted: callers check each answer against the chain."""
 
-import queue
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from gradmint_contracts.signing import Relayed
@@ -20,9 +20,10 @@ from gradmint_network.api import (
     Vote,
     run_path,
 )
+from gradmint_network.calls import Fault, in_background
 from gradmint_network.transport import Transport
 from gradmint_protocol.chain import Member, PayProof
-from gradmint_protocol.errors import GradmintError, Unreachable
+from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_protocol.messages import Opening, SeatProof, Ticket
 from gradmint_protocol.records import Record
@@ -90,20 +91,7 @@ class Peer:
         return Reports.decode(self._post("/reports", known, LARGE_BYTES))
 
 
-def ask_all(peers: Sequence[Peer], call: Callable[[Peer], Answer]) -> Iterator[tuple[Peer, Answer | GradmintError]]:
+def ask_all(peers: Sequence[Peer], call: Callable[[Peer], Answer]) -> Iterator[tuple[Peer, Answer | Fault]]:
     """Answers as they arrive, so that a stalled validator delays nobody who has heard enough."""
-    answers: queue.SimpleQueue[tuple[Peer, Answer | GradmintError]] = queue.SimpleQueue()
-
-    def ask(peer: Peer) -> None:
-        answer: Answer | GradmintError = Unreachable(f"the call to {peer.url} broke off")
-        try:
-            answer = call(peer)
-        except GradmintError as error:
-            answer = error
-        finally:
-            answers.put((peer, answer))
-
-    for peer in peers:
-        threading.Thread(target=ask, args=(peer,), daemon=True).start()
-    for _ in peers:
-        yield answers.get()
+    asked = {in_background(partial(call, peer)): peer for peer in peers}
+    return ((asked[done], done.result()) for done in as_completed(asked))

@@ -11,6 +11,7 @@ from gradmint_contracts.network import Network
 from gradmint_contracts.signing import Relayed
 from gradmint_contracts.state import RunState
 from gradmint_network.blobs import BlobStore
+from gradmint_network.calls import Fault
 from gradmint_network.peers import Peer, ask_all
 from gradmint_network.rpc import rpc_post
 from gradmint_network.sources import Sources
@@ -113,7 +114,7 @@ class RunView:
         """Ends once a quorum has answered, and so an honest validator. Silence about a leaf can't be proven."""
         committee, heard, fault = self.committee(), set(), "there are none"
         for peer, answer in ask_all(self.peers(), call):
-            if isinstance(answer, GradmintError):
+            if isinstance(answer, Fault):
                 fault = str(answer)
                 continue
             if answer is not None:

@@ -17,12 +17,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from gradmint_network.blob_routes import blob_routes
 from gradmint_network.guards import Guard, problem
 from gradmint_network.limits import BLOBS_PATH, FLOOR_BYTES_PER_S, MAX_HEADER_BYTES, MAX_PIECE_BYTES, Limits
 from gradmint_protocol.errors import BadInput, CheckFailed, GradmintError, Unreachable
-
-__all__ = ["Limits", "blob_routes", "make_app", "serving"]
 
 STATUSES = {BadInput: 400, CheckFailed: 422, Unreachable: 503}
 SHUTDOWN_S = 2

@@ -1,11 +1,12 @@
 """Fetches a blob by its hash from wherever it can be had."""
 
-import queue
-import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from pathlib import Path
 
 from gradmint_network.blobs import BlobStore
+from gradmint_network.calls import Fault, in_background
 from gradmint_network.transport import Damaged, Transport
 from gradmint_protocol.errors import GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
@@ -13,7 +14,7 @@ from gradmint_protocol.hashing import Hash
 PATIENCE_S = 3.0
 BRISK_BYTES_PER_S = 256 << 10
 MAX_RACING = 3
-Answer = bytes | GradmintError | OSError | None
+Answer = bytes | Fault | None
 
 
 class Sources:
@@ -56,31 +57,15 @@ class Sources:
 
     def _race(self, address: Hash, limit_bytes: int, urls: Sequence[str]) -> Iterator[tuple[str, Answer]]:
         """One server at a time, but the next is asked too while little arrives, so that none can hold a caller up."""
-        answers: queue.SimpleQueue[tuple[str, Answer]] = queue.SimpleQueue()
-
-        def ask(url: str, scratch: Path | None) -> None:
-            answer: Answer = Unreachable("the download broke off")
-            try:
-                answer = self._transport.download(url.rstrip("/"), address, limit_bytes, scratch)
-            except (GradmintError, OSError) as fault:
-                answer = fault
-            finally:
-                answers.put((url, answer))
-
-        waiting, running, is_slow = list(urls), 0, False
+        waiting, running, is_slow = list(urls), dict[Future[Answer], str](), False
         while waiting or running:
             if waiting and (is_slow or not running):
-                threading.Thread(
-                    target=ask, args=(waiting.pop(0), None if running else self._scratch), daemon=True
-                ).start()
-                running += 1
+                url, scratch = waiting.pop(0), None if running else self._scratch
+                download = partial(self._transport.download, url.rstrip("/"), address, limit_bytes, scratch)
+                running[in_background(download)] = url
             received = self._transport.received_bytes
-            try:
-                answered = answers.get(timeout=PATIENCE_S)
-            except queue.Empty:
-                is_slow = (
-                    running < MAX_RACING and self._transport.received_bytes - received < BRISK_BYTES_PER_S * PATIENCE_S
-                )
-            else:
-                running, is_slow = running - 1, False
-                yield answered
+            ended = wait(running, PATIENCE_S, FIRST_COMPLETED).done
+            is_brisk = self._transport.received_bytes - received >= BRISK_BYTES_PER_S * PATIENCE_S
+            is_slow = not (ended or is_brisk) and len(running) < MAX_RACING
+            for each in ended:
+                yield running.pop(each), each.result()

@@ -16,12 +16,11 @@ import httpcore
 from gradmint_network.dialler import Call, Dialler, current_call
 from gradmint_network.files import make_folder, remove_abandoned
 from gradmint_network.limits import BLOBS_PATH, FLOOR_BYTES_PER_S, HEADER_S, MAX_PIECE_BYTES, PART_SUFFIX, STALL_S
-from gradmint_network.urls import is_private, parse_proxy, parse_url
+from gradmint_network.urls import parse_proxy, parse_url
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import Hash, derive, digest
 from gradmint_protocol.records import Count, Record
-
-__all__ = ["Refused", "Transport", "UploadProgress", "is_private"]
+from gradmint_protocol.text import plain
 
 MAX_CUTS = 16  # in one download, or in a row in an upload
 MAX_REASON_BYTES = 4096
@@ -81,7 +80,7 @@ class _Answer:
             detail = str(json.loads(self.read(MAX_REASON_BYTES))["detail"])
         except (Unreachable, ValueError, LookupError, TypeError, RecursionError):
             return f"HTTP status {self.status}"
-        return "".join(c if c.isprintable() else " " for c in detail[:500])
+        return plain(detail[:500])
 
     def check(self) -> Self:
         if self.status // 100 == 2:

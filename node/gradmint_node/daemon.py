@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
 
 from gradmint_contracts.state import RunState
 from gradmint_network.blobs import BlobCache
+from gradmint_network.calls import LONGEST_PAUSE_SECONDS, persist
 from gradmint_network.files import write_atomically
 from gradmint_network.keys import mining_key, service_wallet
 from gradmint_network.run_view import RunView
@@ -20,14 +20,12 @@ from gradmint_node.hours import Hours
 from gradmint_node.miner import Miner
 from gradmint_node.profile import PROFILE_FILE, Profile
 from gradmint_node.rig import Hardware
-from gradmint_protocol.errors import BadInput, GradmintError, Unreachable
+from gradmint_protocol.errors import BadInput, GradmintError
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.messages import Delegation, delegate, delegation_holds
 
 log = logging.getLogger(__name__)
 CACHE_BYTES = 2 << 30
-LONGEST_PAUSE_SECONDS = 30
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,6 @@ class Setup:
     payout: str | None = None
     delegation: Delegation | None = None
     routed: bool = False
-
-
-def persist(
-    attempt: Callable[[], Result], stop: threading.Event, faults: type[GradmintError] = Unreachable
-) -> Result | None:
-    """Tries until it works, saying why it doesn't. None if stopped first."""
-    pause = 0.1
-    while not stop.is_set():
-        try:
-            return attempt()
-        except (faults, OSError) as error:
-            if pause > 1:  # a validator that is a moment behind the chain is no news
-                log.warning("%s; trying again in %.0f s", error, pause)
-            stop.wait(pause)
-            pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
-    return None
 
 
 def mine(setup: Setup, transport: Transport, stop: threading.Event, make_miner: Callable[..., Miner] = Miner) -> None:

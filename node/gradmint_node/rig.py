@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,21 +14,20 @@ import torch
 
 from gradmint_engine.compiling.pool import shared_pool
 from gradmint_engine.config import Rates, parameter_count
-from gradmint_engine.engine import StepHashes
+from gradmint_engine.engine import Engine, StepHashes
 from gradmint_engine.state import fresh_state
 from gradmint_network.files import write_atomically
 from gradmint_node.shelf import shelve, shelve_state
 from gradmint_node.sizing import Pace, Storage, measure_pace, memory_storage, state_bytes, storage
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.records import Fetch
-from gradmint_protocol.spec import Spec
+from gradmint_protocol.spec import Spec, Work
 from gradmint_training.job import Carried, Finished, Learner, State, checkpoint_steps, train
 from gradmint_training.snapshot import decode_snapshot, encode_snapshot, model_hash
 from gradmint_training.task import Task, Workshop, proven_engine
 from gradmint_training.trace import Step
 
 log = logging.getLogger(__name__)
-STATE_BYTES = 12  # a parameter, at most
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,12 @@ class Hardware:
     size: int | None = None
 
 
-def fitting_size(step_seconds: Callable[[int], float], spec: Spec, lanes: int) -> int:
-    return measure_pace(step_seconds, spec, lanes).size(spec)
+def trial_step_seconds(engine: Engine, work: Work, state: State, lanes: int, size: int) -> float:
+    """A step on random tokens, which moves no weight."""
+    tokens = torch.randint(engine.config.vocabulary, (size, work.rows, work.sequence_length + 1))
+    began = time.monotonic()
+    engine.step(state, tokens, lanes, 0, Rates(0.0, 0.0, 1))
+    return time.monotonic() - began
 
 
 class _Attended(Learner):
@@ -92,22 +96,12 @@ class Rig:
         engine = self.workshop.engine
         weights = self.workshop.weights(self.workshop.held[0] if self.workshop.held else self._spec.first_model)
         state = fresh_state(engine.config, weights, engine.device)
-
-        def step_seconds(size: int) -> float:
-            began = time.monotonic()
-            self.try_step(state, size)
-            return time.monotonic() - began
-
+        step_seconds = partial(trial_step_seconds, engine, self._spec.work, state, self.lanes)
         # The first steps start the compiler. Sized by them, a whole stint would be several times too small.
         log.info("timing this machine; the first time, compiling can take a few minutes")
         measure_pace(step_seconds, self._spec, self.lanes)
         shared_pool().wait()
         return measure_pace(step_seconds, self._spec, self.lanes)
-
-    def try_step(self, state: State, size: int) -> None:
-        work, engine = self._spec.work, self.workshop.engine
-        tokens = torch.randint(engine.config.vocabulary, (size, work.rows, work.sequence_length + 1))
-        engine.step(state, tokens, self.lanes, 0, Rates(0.0, 0.0, 1))
 
     def train(
         self, task: Task, carried: Carried | None, learner: Learner, watch: Callable[[int, Step], None]

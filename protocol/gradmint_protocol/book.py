@@ -1,12 +1,13 @@
 """The book: all that validators must agree on between two rounds of a run. Each settlement fixes its hash on chain."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from gradmint_protocol.chain import Challenge, Member, Order, PayLeaf, RunId
-from gradmint_protocol.draws import Anchor
+from gradmint_protocol.draws import Anchor, includes_honest
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.merkle import MerkleTree
 from gradmint_protocol.messages import Job, Seat
@@ -76,6 +77,10 @@ class Stint(Entry):
 
     def awaits(self, validator: str) -> bool:
         return validator in self.replayers and validator not in self.passed
+
+    def is_challengeable(self, committee: Sequence[Member]) -> bool:
+        """A minority's draw is no bar, or a validator could shield a cheat by drawing its stint."""
+        return not self.challenge and not includes_honest(committee, self.replayers)
 
 
 class Fee(Record):

@@ -6,7 +6,6 @@ from typing import Any
 
 from gradmint_protocol.book import Book, Cause, Fee, Stint
 from gradmint_protocol.chain import Challenge, Facts, Order, OrderKind
-from gradmint_protocol.draws import includes_honest
 from gradmint_protocol.enrolment import steady_bond
 from gradmint_protocol.fees import challenge_deposit, fee_limit, replay_fee, spot_fee
 from gradmint_protocol.hashing import Hash
@@ -109,8 +108,7 @@ class Bookkeeper:
         by_job = {(s.miner, s.first_round + job): s for s in self.book.stints for job in range(s.jobs)}
         for challenge in self.facts.challenges:
             stint = by_job.get((challenge.miner, challenge.round))
-            # A minority's draw is no bar, or a validator could shield a cheat by drawing its stint.
-            is_open = stint and not stint.challenge and not includes_honest(self.facts.committee, stint.replayers)
+            is_open = stint and stint.is_challengeable(self.facts.committee)
             if stint and is_open and challenge.deposit >= challenge_deposit(self.spec, stint):
                 stint.challenge = challenge
                 self.replays.force(stint, Cause.CHALLENGED, "challenged")

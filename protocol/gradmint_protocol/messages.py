@@ -10,7 +10,7 @@ from pydantic import Field
 from gradmint_protocol.chain import RunId
 from gradmint_protocol.hashing import ZERO_HASH, derive
 from gradmint_protocol.records import Address, Count, Digest, MiningKey, Record, Signature
-from gradmint_protocol.signing import FromMiner, FromValidator, recover, sign_hash
+from gradmint_protocol.signing import DOMAIN_NAME, DOMAIN_VERSION, FromMiner, FromValidator, recover, sign_hash
 
 Positive = Annotated[int, Field(ge=1, le=1 << 12)]
 FOREVER = 2**63 - 1
@@ -29,8 +29,8 @@ def _typed_hash(run: RunId, miner: bytes, last_round: int) -> bytes:
     """EIP-712, so that a hardware wallet can show what it signs."""
     domain = keccak(
         keccak(b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)")
-        + keccak(b"Gradmint")
-        + keccak(b"1")
+        + keccak(DOMAIN_NAME.encode())
+        + keccak(DOMAIN_VERSION.encode())
         + run.chain.to_bytes(32)
         + int(run.contract, 16).to_bytes(32)
     )

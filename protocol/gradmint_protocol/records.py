@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, WithJsonSchema
 
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import Hash, digest
+from gradmint_protocol.text import read_text
 
 MILLION = 1_000_000
 TOKEN = 10**18
+MAX_FILE_BYTES = 1 << 16
 
 # Gives the blob with this hash, having checked it, or raises Unreachable. The int is the most bytes to accept.
 Fetch = Callable[[Hash, int], bytes]
@@ -76,6 +79,15 @@ class Record(BaseModel):
             return cls.model_validate_json(data)
         except ValidationError as error:
             raise BadInput(f"not a valid {cls.__name__}: {explain(error)}") from None
+
+    @classmethod
+    def read(cls, path: Path, what: str) -> Self:
+        """From a small file that a person has handled. `what` says what it should be."""
+        text = read_text(path, MAX_FILE_BYTES, what)
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise BadInput(f"{path} is not {what}, or is damaged: {explain(error)}") from None
 
     @classmethod
     def load(cls, fetch: Fetch, address: Hash, limit_bytes: int = 1 << 28) -> Self:

@@ -15,6 +15,7 @@ from gradmint_protocol.hashing import Hash, derive
 from gradmint_protocol.records import Record, Signature
 
 UNSIGNED = bytes(64)
+DOMAIN_NAME, DOMAIN_VERSION = "Gradmint", "1"  # of everything signed as EIP-712
 
 
 def sign_hash(secret: bytes, statement: bytes) -> bytes:

@@ -114,7 +114,7 @@ def test_signatures_work_once_and_nowhere_else(network, run):
 def test_the_contract_and_the_client_refuse_the_same_signatures(network, run):
     first, second, third = (run.sign_seal(v, 0, A) for v in sorted(VALIDATORS[:3], key=address_of))
     assert run.seal_signer(0, A, first) == min(map(address_of, VALIDATORS[:3]))
-    twin = third[:32] + (signing.CURVE_ORDER - int.from_bytes(third[32:64])).to_bytes(32) + bytes([55 - third[64]])
+    twin = third[:32] + (signing.GROUP_ORDER_INT - int.from_bytes(third[32:64])).to_bytes(32) + bytes([55 - third[64]])
     for malformed in (twin, third[:64] + bytes([third[64] - 27]), bytes(64) + b"\x1b", third[:64]):
         with refused("malformed|no reason"):
             network.contract.write(OTHER, "seal", 0, 0, A, [first, second, malformed])

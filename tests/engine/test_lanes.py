@@ -19,7 +19,7 @@ BATCHES = torch.randint(40, (12, 1, 9), generator=torch.Generator().manual_seed(
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "gradmint_engine.lanes" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "gradmint_engine.lane_worker" in child.cmdline()]
 
 
 def steps(engine, lanes, weights=WEIGHTS):

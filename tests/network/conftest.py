@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import BlobStore
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_network.transport import Transport
 
 

@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import BlobStore
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_network.tor import onion_service
 from support.links import cutting_link
 

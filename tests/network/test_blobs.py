@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import CHUNK_BYTES, BlobCache, BlobStore, _key
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import digest
 from support.ports import free_port

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradmint_network.guards import client_of, json_depth
-from gradmint_network.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH
-from gradmint_network.server import Limits, make_app, serving
+from gradmint_network.limits import MAX_BODY_BYTES, MAX_JSON_DEPTH, Limits
+from gradmint_network.server import make_app, serving
 from gradmint_protocol.errors import BadInput, CheckFailed, Unreachable
 from gradmint_protocol.records import Count, Record
 from support.ports import wait_until

@@ -3,8 +3,9 @@ import socket
 import pytest
 
 from gradmint_network import sources
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import BlobStore
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_network.transport import Transport
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import digest

@@ -58,7 +58,7 @@ def test_a_given_checkpoint_memory_leaves_the_disk_alone(run, tmp_path):
     state = state_bytes(run.engine.config)
     kept = run.work(keep={1}).finished.checkpoints[1]
     assert state == sum(array.nbytes for each in kept for array in vars(each).values() if array is not None)
-    assert state < rig_module.STATE_BYTES * parameter_count(run.engine.config)
+    assert state < 12 * parameter_count(run.engine.config)
     assert Rig(run.spec, run.fetch, Hardware("cpu", None, 2 * state + 1, 1), tmp_path).storage == Storage(2)
 
 

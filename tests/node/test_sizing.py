@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradmint_cli.planning.scenario import Subject
-from gradmint_node.rig import fitting_size
-from gradmint_node.sizing import TIME_SHARE, WRITTEN_BYTES_PER_S, Pace, Storage, storage
+from gradmint_node.sizing import TIME_SHARE, WRITTEN_BYTES_PER_S, Pace, Storage, measure_pace, storage
 
 BILLION = Subject.parse("1b")
 SPEC = BILLION.spec
@@ -14,6 +13,10 @@ GB = 10**9
 
 def stored(memory_gb, disk_gb, subject=BILLION):
     return storage(subject.spec, subject.parameters, subject.state_bytes, memory_gb * GB, disk_gb * GB)
+
+
+def fitting_size(step_seconds, spec, lanes):
+    return measure_pace(step_seconds, spec, lanes).size(spec)
 
 
 @given(st.floats(0, 1), st.floats(0.001, 30), st.sampled_from([1, 2, 8]))

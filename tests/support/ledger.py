@@ -16,8 +16,9 @@ from gradmint_ledger.app import ledger_app
 from gradmint_ledger.database import Database
 from gradmint_ledger.indexer import Indexer
 from gradmint_ledger.schema import checkpoints, metadata
+from gradmint_network.blob_routes import blob_routes
 from gradmint_network.blobs import BlobStore
-from gradmint_network.server import blob_routes, make_app, serving
+from gradmint_network.server import make_app, serving
 from gradmint_network.transport import Transport
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.hashing import derive

@@ -7,7 +7,6 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from tempfile import TemporaryDirectory
 
-import torch
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gradmint_engine.config import ARITHMETIC_VERSION
@@ -27,9 +26,6 @@ from gradmint_training.opening import open_job
 from gradmint_training.public_model import MergeInputs, next_model, updates_of
 from gradmint_training.snapshot import encode_snapshot, model_hash
 from gradmint_training.task import Task, Workshop, make_engine, model_config
-
-# On a busy machine, threads that wait for each other make these tiny operations a hundred times slower.
-torch.set_num_threads(1)
 
 STEPS = 4
 MODEL = Model(vocabulary=256, width=32, hidden=64, layers=1, heads=1, kv_heads=1, head_size=32)

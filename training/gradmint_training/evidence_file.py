@@ -18,6 +18,7 @@ from gradmint_training.task import Workshop
 ACCUSATION = "evidence-1.json"
 ACCUSATION_LIMIT_BYTES = 1 << 20
 MAX_MEMBERS = 1 << 20
+ANY_SIZE = 1 << 40  # for a blob that judging has already read within its own limit
 
 
 def judge_and_list(workshop: Workshop, evidence: Evidence, on_step: OnStep = None) -> tuple[str | None, list[Hash]]:

@@ -18,7 +18,8 @@ from gradmint_network.api import (
     Vote,
     run_path,
 )
-from gradmint_network.server import blob_routes, make_app
+from gradmint_network.blob_routes import blob_routes
+from gradmint_network.server import make_app
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash

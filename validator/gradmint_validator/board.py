@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from gradmint_network.api import KnownReports, Reports
 from gradmint_protocol.errors import CheckFailed
@@ -54,12 +55,12 @@ class Board:
     def gossip(self) -> None:
         known = KnownReports(round=self.sealed.book.round, hashes=tuple(p.hash for p in self._posted.values()))
 
-        def wake_for_news(answer: Reports) -> None:
-            if answer.reports:
+        def wake_for_news(answer: object) -> None:
+            if isinstance(answer, Reports) and answer.reports:
                 self._context.wake.set()
 
         for peer in self._context.view.peers():
-            answer = self._errands.poll(peer.member.address, lambda peer=peer: peer.reports(known), wake_for_news)  # type: ignore[misc]
+            answer = self._errands.poll(peer.member.address, partial(peer.reports, known), wake_for_news)
             if isinstance(answer, Reports):
                 self.post_all(answer.reports)
 

@@ -39,8 +39,8 @@ class Canvass:
     def ask(self) -> Iterator[tuple[str, Vote]]:
         """The refusals that have come in since the last call."""
 
-        def wake_for_signature(vote: Vote) -> None:
-            if vote.signature:
+        def wake_for_signature(answer: object) -> None:
+            if isinstance(answer, Vote) and answer.signature:
                 self._context.wake.set()
 
         for peer in self._context.view.peers():

@@ -9,9 +9,7 @@ from gradmint_protocol.chain import RunId
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.records import Digest, Fetch, Record
 from gradmint_protocol.reports import Evidence
-from gradmint_training.evidence_file import stream_evidence
-
-ANY_SIZE = 1 << 40  # a worker has already read each of these blobs within its own limit
+from gradmint_training.evidence_file import ANY_SIZE, stream_evidence
 
 
 class Case(Record):

@@ -5,11 +5,11 @@ from collections import defaultdict, deque
 from gradmint_contracts import events
 from gradmint_contracts.state import RunState
 from gradmint_network.run_view import RunView
-from gradmint_protocol.chain import Bonding, Challenge, Facts, Member, Order, OrderKind, Settlement
+from gradmint_protocol.chain import Facts, Member, Order, OrderKind, Settlement
 from gradmint_protocol.errors import CheckFailed, Unreachable
 from gradmint_protocol.hashing import ZERO_HASH, Hash
 
-FACT_EVENTS = events.Bonded, events.UnbondRequested, events.Challenged, events.Funded, events.Reserved
+FACT_EVENTS = *events.FACT_EVENTS, events.Funded, events.Reserved
 ORDER_EVENTS = events.MinerSlashed, events.ValidatorSlashed, events.BondReleased, events.ChallengeClosed
 SLASHED_AMOUNTS = "own", "granted", "retained", "bounty"
 ROOTS = "summary", "model", "verdicts_root", "roster_root", "pay_root", "pay_total"
@@ -66,15 +66,10 @@ class ChainLog:
 
     def facts_through(self, block: int) -> Facts:
         """What has happened since the block of the call before."""
-        bondings, challenges = [], []
+        found = []
         while self._unread and self._unread[0].block <= block:
-            match event := self._unread.popleft():
-                case events.Bonded():
-                    bondings.append(Bonding(wallet=event.wallet, own=event.own, granted=event.granted))
-                case events.UnbondRequested():
-                    bondings.append(Bonding(wallet=event.wallet, leaves=True))
-                case events.Challenged():
-                    challenges.append(Challenge(**event.model_dump(include=set(Challenge.model_fields))))
+            found.append(event := self._unread.popleft())
+            match event:
                 case events.Funded() | events.Reserved():
                     self._funds += event.amount
                 case events.ChallengeClosed():
@@ -82,9 +77,7 @@ class ChainLog:
         while self._unread_stakes and self._unread_stakes[0].block <= block:
             self._change_committee(self._unread_stakes.popleft())
         committee = tuple(member for _, member in sorted(self._members.items()))
-        return Facts(
-            block=block, committee=committee, funds=self._funds, bondings=tuple(bondings), challenges=tuple(challenges)
-        )
+        return events.facts_of(found, block, committee, self._funds)
 
     def _change_committee(self, event: events.Event) -> None:
         members = self._members

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gradmint_cli.options import Route
-from gradmint_cli.purse import Purse
-from gradmint_network.keys import wallet_address, wallet_file
+from gradmint_cli.purse import Purse, node_beside
+from gradmint_network.keys import wallet_address
 from gradmint_network.run_view import RunView
-from gradmint_node.profile import PROFILE_FILE, read_profile
-from gradmint_protocol.draws import includes_honest
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.fees import challenge_deposit
 from gradmint_protocol.messages import Commitment
@@ -19,11 +17,7 @@ class Challenger:
     """Made before a replay, so that a wrong password or an empty wallet isn't found hours later."""
 
     def __init__(self, view: RunView, wallet: Path, route: Route, jobs: Sequence[Commitment]) -> None:
-        folder = wallet_file(wallet).parent
-        if (folder / PROFILE_FILE).exists() and read_profile(folder).routed and not (route.tor or route.proxy):
-            raise BadInput(
-                f"the node in {folder} hides its address, and a deposit would reveal it; add --tor or --proxy"
-            )
+        node_beside(wallet, route)
         self._view, purse = view, Purse(view, wallet, wallet_address(wallet))
         if not (deposits := self.deposits(jobs)):
             raise BadInput(
@@ -44,9 +38,7 @@ class Challenger:
         return {
             job: challenge_deposit(view.spec, stint)
             for job in jobs
-            if (stint := stints.get((job.miner, job.job.seat.first_round)))
-            and not stint.challenge
-            and not includes_honest(view.committee(), stint.replayers)
+            if (stint := stints.get((job.miner, job.job.seat.first_round))) and stint.is_challengeable(view.committee())
         }
 
     def send(self, job: Commitment, deposit: int) -> int:

@@ -15,10 +15,9 @@ from gradmint_protocol.records import Fetch
 from gradmint_protocol.reports import Evidence
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Spec
 from gradmint_training.evidence import judge
-from gradmint_training.evidence_file import open_evidence, stream_evidence
+from gradmint_training.evidence_file import ANY_SIZE, open_evidence, stream_evidence
 from gradmint_training.task import Workshop, model_config, proven_engine
 
-ANY_SIZE = 1 << 40  # each blob was read within its own limit when it was judged
 LEAST_BYTES_A_PARAMETER = 16  # the public model, a state and a gradient
 
 

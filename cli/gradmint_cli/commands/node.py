@@ -61,7 +61,7 @@ def run(
     joined = Invite.parse(invite)
     if payout and delegation:
         raise BadInput("a delegating wallet claims for itself, so --payout would do nothing; leave one of them out")
-    delegated = Delegation.decode(delegation.read_text("utf-8-sig", "replace").encode()) if delegation else None
+    delegated = Delegation.read(delegation, "a delegation from 'gradmint wallet delegate'") if delegation else None
     make_folder(folder, private=True)
     start_logging()
     stop = stop_on_signals()
@@ -80,7 +80,7 @@ def run(
             mirrors=mirrors,
             payout=payout,
             delegation=delegated,
-            routed=route.tor or bool(route.proxy),
+            routed=route.is_hidden,
         )
         mine(setup, transport, stop, miner_kind or Miner)
 
@@ -112,7 +112,7 @@ def status(folder: Path, every_job: bool, route: Route, as_json: bool) -> None:
     profile = read_profile(folder)
     history, state = History(run_folder(folder, profile.invite.run)), None
     rpc_urls = route.rpc_urls or profile.rpc_urls or profile.invite.rpc_urls
-    if profile.routed and not (route.tor or route.proxy):
+    if profile.routed and not route.is_hidden:
         say("Showing what the node last saw: it mines through a proxy, so add --tor or --proxy to ask the network.")
     else:
         try:

@@ -133,9 +133,9 @@ def claim(
     invite: Invite | None, proof: Path | None, to: str | None, yes: bool, wallet: Path, route: Route, as_json: bool
 ) -> None:
     """Collect vested pay. With another wallet's --proof, this one pays the gas and that one gets the tokens."""
-    from gradmint_contracts.saved_proof import SavedProof
+    from gradmint_contracts.saved_proof import PROOF_FILE, SavedProof
 
-    saved = SavedProof.read(proof) if proof else None
+    saved = SavedProof.read(proof, PROOF_FILE) if proof else None
     if saved and invite and saved.invite.run != invite.run:
         raise BadInput(f"{proof} is from another run than the invite; give only one of them")
     if not (invite := invite or (saved.invite if saved else None)):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from gradmint_protocol.errors import BadInput
 from gradmint_protocol.presets import PRESETS
 from gradmint_protocol.records import Record, explain
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Model, Settings
+from gradmint_protocol.text import parse_toml, read_text
 
 LINE_LENGTH = 120
 # For the fields whose records don't describe them.
@@ -60,19 +60,6 @@ class SpecFile:
     tokenizer: str
 
 
-def _table(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        data = file.read(SPEC_LIMIT_BYTES + 1)
-    if len(data) > SPEC_LIMIT_BYTES:
-        raise BadInput(f"{path} is over {SPEC_LIMIT_BYTES:,} bytes, too large for a spec")
-    try:
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}") from None
-
-
 def _refuse_conversions(written: dict[str, Any], read: Record, path: Path, prefix: str = "") -> None:
     """Validation takes true for 1, and 1.000 too, which in much of the world means a thousand."""
     for key, value in written.items():
@@ -85,7 +72,7 @@ def _refuse_conversions(written: dict[str, Any], read: Record, path: Path, prefi
 
 
 def read_spec_file(path: Path) -> SpecFile:
-    table = _table(path)
+    table = parse_toml(read_text(path, SPEC_LIMIT_BYTES, "a spec"), path)
     shape = table.pop("model", None)
     chosen = {key: table.pop(key) for key in list(table) if key in Settings.model_fields}
     try:
