@@ -48,7 +48,7 @@ LENGTHS = {
     "long": {"rounds": 90, "steps": 30},
     "preset": {},
 }
-TRAFFIC_TARGETS = {"update": 1.1, "download": 2.2}
+TRAFFIC_TARGETS = {"update": 1.1, "download": 2.2, "opening": 4}
 SCORED_BYTES = 2**17
 ADAMW_MARGIN, POISON_MARGIN = 1.03, 1.05
 

@@ -1,6 +1,6 @@
 """A whole run in one process: the product's own jobs and merges, with no chain, audits or transport."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
@@ -9,35 +9,34 @@ import torch
 from recipe_poisons import Known, poisoned_update
 from torch import Tensor
 
+from gradmint_cli.runs.trial import local_job
 from gradmint_engine.config import parameter_count, tensor_specs
-from gradmint_protocol.hashing import ZERO_HASH, Hash
-from gradmint_protocol.messages import Job, Seat
-from gradmint_training.codec.view import encode_view
+from gradmint_protocol.draws import drawn_step
+from gradmint_protocol.hashing import Hash, derive
 from gradmint_training.job import Carried, Finished, train
 from gradmint_training.merge import Contribution, Merged, apply_merge, merge
+from gradmint_training.opening import open_job
 from gradmint_training.task import Task, Workshop
 
 CURRENT_MODEL = Hash(b"\x01" * 32)
+OPENED_JOBS = 4  # of each round
 
 
 @dataclass
 class Outcome:
-    """Sizes are in bytes: one miner's update and view, and the download, for each round."""
+    """Sizes are in bytes: an update, the download and a few openings, for each round."""
 
     weights: list[Tensor]
-    sizes: dict[str, list[int]] = field(default_factory=lambda: {"update": [], "download": [], "view": []})
+    sizes: dict[str, list[int]] = field(default_factory=lambda: {"update": [], "download": [], "opening": []})
     honest_called_odd: int = 0
 
 
-def tasks(workshop: Workshop, weights: list[Tensor], round_: int, miners: int) -> Iterator[Task]:
-    """Each miner's job in a round. Only the fields that decide a job's bits are filled in."""
-    work = workshop.spec.work
+def tasks(
+    workshop: Workshop, weights: list[Tensor], round_: int, miners: int, carried: Sequence[Carried | None] = ()
+) -> Iterator[Task]:
     workshop.held = CURRENT_MODEL, weights
-    for miner in range(miners):
-        shard = (round_ * miners + miner) * work.sequences(1)
-        seat = Seat.model_construct(size=1, lanes=1, first_round=round_ - round_ % work.stint_jobs, shard=shard)
-        job = Job.model_construct(spec=ZERO_HASH, round=round_, progress=round_, model=CURRENT_MODEL, seat=seat)
-        yield Task(workshop, job)
+    for miner, before in enumerate(carried or [None] * miners):
+        yield Task(workshop, local_job(workshop.spec, CURRENT_MODEL, round_, miner, miners, before))
 
 
 def _known(job: Finished) -> list[Known]:
@@ -67,16 +66,16 @@ def network(workshop: Workshop, first: list[Tensor], miners: int, poison: str | 
     for round_ in range(spec.work.rounds):
         if round_ % spec.work.stint_jobs == 0:
             carried: list[Carried | None] = [None] * miners
-        updates, seen = [], round_ * 7 % spec.work.steps  # stands in for a spot check's draw
-        for miner, task in enumerate(tasks(workshop, outcome.weights, round_, miners)):
-            job = train(task, carried[miner], keep={seen} if miner == 0 else ())
+        updates = []
+        for miner, task in enumerate(tasks(workshop, outcome.weights, round_, miners, carried)):
+            draw = derive("benchmark", round_, miner) if miner < OPENED_JOBS else None
+            job = train(task, carried[miner], keep={drawn_step(draw, spec.work.steps)} if draw else ())
             if job.update is None:
                 raise SystemExit(f"a job diverged in round {round_}; lower the learning rates")
             carried[miner] = job.after
             updates.append(job.update)
-            if miner == 0:
-                view = [task.engine.view(tensor.weight) for tensor in job.state_before(seen)]
-                outcome.sizes["view"].append(len(encode_view(view, task.public)))
+            if draw:
+                outcome.sizes["opening"].append(len(open_job(job, draw)))
         if poison:
             is_odd = partial(_is_odd, workshop, updates[:-1])
             updates[-1] = poisoned_update(poison, spec.recipe, config, _known(job), is_odd)

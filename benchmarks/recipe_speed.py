@@ -15,7 +15,7 @@ from gradmint_engine.config import ModelConfig, OptimiserConfig, parameter_count
 from gradmint_engine.engine import Engine
 from gradmint_protocol.presets import PRESETS
 from gradmint_protocol.recipe import Recipe
-from gradmint_training.codec.update import compress_part, pack_update
+from gradmint_training.codec.update import compress_part, pack_update, read_update
 from gradmint_training.codec.view import decode_view, encode_view
 from gradmint_training.merge import Contribution, apply_merge, merge
 
@@ -45,9 +45,9 @@ def main(layers: int = 1) -> None:
     with timed("apply a merge"):
         apply_merge(config, public, download)
     with timed("encode a view"):
-        data = encode_view(view, public)
+        data = encode_view(view, public, read_update(recipe, config, update))
     with timed("decode a view"):
-        decode_view(data, public)
+        decode_view(config, data, public, read_update(recipe, config, update))
 
 
 if __name__ == "__main__":

@@ -27,17 +27,6 @@ def steps(engine, lanes, weights=WEIGHTS):
     return [engine.step(state, BATCHES, lanes, 2**62 + age, Rates(0.01, 0.003, age)) for age in (1, 2)]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread_each():
-    """Several processes that each want every core spend their time waiting for one another."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
-        yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def one():
     return Engine(*SETTINGS, "cpu", "never")

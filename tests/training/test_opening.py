@@ -19,7 +19,7 @@ def test_an_opening_fits_its_limit_and_brings_the_drawn_steps_view(changes):
             data = open_job(job.finished, draw := next(draws(step)))
             assert len(data) <= opening_limit(run.spec, run.engine.config, task.job, draw)
             expected = [hash_view(run.engine.view(tensor.weight)) for tensor in job.finished.state_before(step)]
-            assert list(map(hash_view, read_opening(task, draw, data).view)) == expected
+            assert list(map(hash_view, read_opening(task, draw, data, job.finished.update).view)) == expected
 
 
 def test_checkpoints_make_no_difference_to_an_opening():

@@ -1,6 +1,6 @@
 """What a spot check asks a miner to show, and how that travels.
 
-An opening is the drawn step's view, seven lists of part hashes, and the raw tensors of each drawn item.
+An opening is the drawn step's view, seven lists of part hashes, and the tensors of each drawn item.
 """
 
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from gradmint_engine.config import ModelConfig, Part, parameter_count, parts, tensor_specs
@@ -18,9 +19,11 @@ from gradmint_protocol.hashing import ZERO_HASH, Hash
 from gradmint_protocol.messages import Job
 from gradmint_protocol.spec import Spec
 from gradmint_training.codec import wire
+from gradmint_training.codec.blocks import flat
+from gradmint_training.codec.entropy import decode_floats, encode_floats, floats_limit
+from gradmint_training.codec.update import read_update
 from gradmint_training.codec.view import decode_view, encode_view, view_limit
 from gradmint_training.job import Finished, State
-from gradmint_training.snapshot import raw, read_tensors
 from gradmint_training.task import Task
 
 HEADER = b"GMS\x01"
@@ -46,7 +49,14 @@ class Item:
 
     @property
     def bytes(self) -> int:
+        """Before coding."""
         return 4 * self.arrays * math.prod(self.shape)
+
+    def decode(self, frame: memoryview) -> list[Tensor]:
+        reader = wire.Reader(frame, "opening")
+        arrays = [decode_floats(reader, math.prod(self.shape)) for _ in range(self.arrays)]
+        reader.finish()
+        return [torch.from_numpy(array).view(self.shape) for array in arrays]
 
     def state(self, tensors: list[Tensor]) -> TensorState:
         return TensorState(tensors[0], tensors[1], tensors[2] if self.has_variance else None)
@@ -82,7 +92,8 @@ def drawn_items(spec: Spec, config: ModelConfig, job: Job, draw: Hash) -> list[I
 
 def opening_limit(spec: Spec, config: ModelConfig, job: Job, draw: Hash) -> int:
     lists = [HASH_BYTES * len(parts(config))] * len(Lists._fields)
-    return wire.packed_limit([view_limit(config), *lists, *(i.bytes for i in drawn_items(spec, config, job, draw))])
+    items = (item.arrays * floats_limit(math.prod(item.shape)) for item in drawn_items(spec, config, job, draw))
+    return wire.packed_limit([view_limit(config), *lists, *items])
 
 
 def _arrays(state: State, part: Part) -> list[Tensor]:
@@ -92,7 +103,7 @@ def _arrays(state: State, part: Part) -> list[Tensor]:
 
 def open_job(finished: Finished, draw: Hash) -> bytes:
     task, before, after, hashes = finished.task, finished.before, finished.after, finished.state_hashes
-    if after is None:
+    if after is None or finished.update is None:
         raise BadInput("a job that diverged has no opening")
     step = drawn_step(draw, task.spec.work.steps)
     state = finished.state_before(step)
@@ -106,19 +117,23 @@ def open_job(finished: Finished, draw: Hash) -> bytes:
             return _arrays(before.state, item.part) if before else []
         return _arrays(after.state, item.part) + ([before.errors[item.index]] if before else [])
 
-    view = encode_view(finished.learner.view(task, state, step), task.public)
-    items = [b"".join(map(raw, tensors(i))) for i in drawn_items(task.spec, task.workshop.config, task.job, draw)]
+    spec, config = task.spec, task.workshop.config
+    changes = read_update(spec.recipe, config, finished.update)
+    view = encode_view(finished.learner.view(task, state, step), task.public, changes)
+    items = [
+        b"".join(encode_floats(flat(tensor)) for tensor in tensors(item))
+        for item in drawn_items(spec, config, task.job, draw)
+    ]
     return wire.pack(HEADER, [view, *map(b"".join, lists), *items])
 
 
-def read_opening(task: Task, draw: Hash, data: bytes) -> Opened:
-    items, count = drawn_items(task.spec, task.workshop.config, task.job, draw), len(Lists._fields)
+def read_opening(task: Task, draw: Hash, data: bytes, update: bytes) -> Opened:
+    spec, config, count = task.spec, task.workshop.config, len(Lists._fields)
+    items = drawn_items(spec, config, task.job, draw)
     view, *frames = wire.unpack(HEADER, data, 1 + count + len(items), "opening")
     lists = [
         [bytes(frame[at : at + HASH_BYTES]) for at in range(0, len(frame), HASH_BYTES)] for frame in frames[:count]
     ]
-    tensors = [
-        read_tensors(frame, [item.shape] * item.arrays) if item.arrays else []
-        for item, frame in zip(items, frames[count:], strict=True)
-    ]
-    return Opened(decode_view(bytes(view), task.public), Lists(*lists), list(zip(items, tensors, strict=True)))
+    opened = [(item, item.decode(frame)) for item, frame in zip(items, frames[count:], strict=True)]
+    changes = read_update(spec.recipe, config, update)
+    return Opened(decode_view(config, bytes(view), task.public, changes), Lists(*lists), opened)

@@ -19,7 +19,7 @@ def raw(tensor: Tensor) -> memoryview:
     return np.ascontiguousarray(tensor.detach().cpu().numpy(), "<f4").reshape(-1).view(np.uint8).data
 
 
-def read_tensors(data: bytes | memoryview, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+def _read_tensors(data: bytes | memoryview, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
     counts = [math.prod(shape) for shape in shapes]
     if len(data) != 4 * sum(counts):
         raise BadInput(f"{len(data):,} bytes can't be the {sum(counts):,} float32 values expected")
@@ -42,7 +42,7 @@ def model_hash(weights: Sequence[Tensor]) -> Hash:
 def decode_snapshot(config: ModelConfig, data: bytes) -> list[Tensor]:
     if not data.startswith(HEADER):
         raise BadInput("not a model snapshot that this release can read")
-    weights = read_tensors(memoryview(data)[len(HEADER) :], [spec.shape for spec in tensor_specs(config)])
+    weights = _read_tensors(memoryview(data)[len(HEADER) :], [spec.shape for spec in tensor_specs(config)])
     if not all(weight.isfinite().all() for weight in weights):
         raise BadInput("the model has weights that are not finite")
     return weights

@@ -57,7 +57,7 @@ def spot_check(
     trace = workshop.trace(commitment.trace)
     earlier = workshop.trace(task.job.seat.previous) if task.job.seat.previous != ZERO_HASH else None
     try:
-        opened, pieces = read_opening(task, opening.draw, contents), unpack_update(workshop.config, update)
+        opened, pieces = read_opening(task, opening.draw, contents, update), unpack_update(workshop.config, update)
     except BadInput:
         return Finding(doubt=Doubt.NO_OPENING)
     views = hash_groups([view_group(opened.view[part.tensor].rows(part)) for part in task.parts])

@@ -47,7 +47,8 @@ class Score:
     training_tokens: int
 
 
-def _job(spec: Spec, model: Hash, progress: int, miner: int, miners: int) -> Job:
+def local_job(spec: Spec, model: Hash, progress: int, miner: int, miners: int, carried: Carried | None = None) -> Job:
+    """As a network of equal miners that never fail would give it out."""
     first_round = progress - progress % spec.work.stint_jobs + 1
     seat = Seat(
         miner=miner.to_bytes(32),
@@ -57,6 +58,7 @@ def _job(spec: Spec, model: Hash, progress: int, miner: int, miners: int) -> Job
         first_round=first_round,
         last_round=first_round + spec.work.stint_jobs - 1,
         shard=(progress * miners + miner) * spec.work.sequences(1),
+        previous=carried.trace if carried else ZERO_HASH,
         bonded=True,
     )
     return Job(run=NOWHERE, spec=spec.hash(), round=progress + 1, progress=progress, model=model, seat=seat)
@@ -87,7 +89,7 @@ def trial(launch: Launch, miners: int, device: str) -> Iterator[Score]:
             carried: list[Carried | None] = [None] * miners
         updates = []
         for miner in range(miners):
-            job = _job(spec, merge.model, progress, miner, miners)
+            job = local_job(spec, merge.model, progress, miner, miners, carried[miner])
             finished = train(Task(workshop, job), carried[miner], watch=lambda step, record: steps.advance())
             if finished.update is None:
                 raise CheckFailed(f"a job diverged in round {job.round}; lower muon_rate and adam_rate")

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from itertools import accumulate
 
 import numpy as np
@@ -81,3 +82,22 @@ def test_a_position_in_the_bitmaps_padding_is_refused():
 def test_levels_past_a_limit_are_refused(limits):
     with pytest.raises(BadInput, match="above its limit"):
         decode(entropy.encode_levels(SAMPLE), len(SAMPLE), **limits)
+
+
+@given(arrays(np.uint32, st.integers(1, 300)))
+def test_any_floats_come_back_bit_for_bit_within_their_limit(bits):
+    data = entropy.encode_floats(bits.view(np.float32))
+    assert np.array_equal(entropy.decode_floats(wire.Reader(data, "test"), len(bits)).view(np.uint32), bits)
+    assert len(data) <= entropy.floats_limit(len(bits))
+
+
+def test_bell_shaped_floats_take_under_27_bits():
+    values = np.random.default_rng(0).normal(0, 1e-3, 10_000).astype(np.float32)
+    assert len(entropy.encode_floats(values)) * 8 < 27 * len(values)
+
+
+@settings(max_examples=200)
+@given(damaged(entropy.encode_floats(SAMPLE[:12].astype(np.float32))))
+def test_damaged_floats_are_refused_or_have_their_count(data):
+    with suppress(BadInput):
+        assert entropy.decode_floats(wire.Reader(data, "test"), 12).shape == (12,)

@@ -1,7 +1,9 @@
-"""The one entropy code, for arrays of int8: which entries aren't zero, their signs, and their magnitudes.
+"""Entropy codes for arrays of int8 and of float32.
 
-The positions are a bitmap, coded a byte at a time; the signs are raw bits; the magnitudes are coded by their histogram.
-So the work follows the entries that aren't zero, and independent, symmetric entries cost just their entropy.
+Of int8 go which entries aren't zero, their signs, and their magnitudes. The positions are a bitmap, coded a byte at a
+time; the signs are raw bits; the magnitudes are coded by their histogram. So the work follows the entries that aren't
+zero, and independent, symmetric entries cost just their entropy. Of a float only the exponent is coded, since the other
+bits are as good as random.
 """
 
 from collections.abc import Sequence
@@ -72,6 +74,46 @@ def _decode_symbols(reader: Reader, length: int, counts: Sequence[int]) -> NDArr
     return symbols
 
 
+def _encode_counted(values: NDArray[np.uint8]) -> tuple[bytes, bytes]:
+    """Their histogram, which runs from 0 to the largest, and the values coded by it."""
+    histogram = np.bincount(values).tolist()
+    table = b"".join(map(number, [len(histogram) - 1, *histogram]))
+    return table, _encode_symbols(values, histogram) if len(histogram) > 1 else b""
+
+
+def _read_histogram(reader: Reader, count: int, largest: int) -> list[int]:
+    histogram = [reader.number(count) for _ in range(reader.number(largest) + 1)]
+    if sum(histogram) != count:
+        raise reader.fault("a histogram doesn't add up")
+    return histogram
+
+
+def _decode_counted(reader: Reader, histogram: list[int]) -> NDArray[np.uint8]:
+    count = sum(histogram)
+    return _decode_symbols(reader, count, histogram) if len(histogram) > 1 else np.zeros(count, np.uint8)
+
+
+def encode_floats(values: NDArray[np.float32]) -> bytes:
+    """Bit for bit, whatever they are."""
+    bits = values.view(np.uint32)
+    planes = (bits << 1 | bits >> 31).astype("<u4").view(np.uint8).reshape(-1, 4)  # the exponent fills the last byte
+    least = int(planes[:, 3].min())
+    return b"".join([planes[:, :3].tobytes(), number(least), *_encode_counted(planes[:, 3] - np.uint8(least))])
+
+
+def decode_floats(reader: Reader, count: int) -> NDArray[np.float32]:
+    planes = np.empty((count, 4), np.uint8)
+    planes[:, :3] = np.frombuffer(reader.take(3 * count), np.uint8).reshape(-1, 3)
+    least = reader.number(255)
+    planes[:, 3] = _decode_counted(reader, _read_histogram(reader, count, 255 - least)) + np.uint8(least)
+    bits = planes.reshape(-1).view("<u4")
+    return (bits >> 1 | bits << 31).astype(np.uint32).view(np.float32)
+
+
+def floats_limit(count: int) -> int:
+    return 3 * count + levels_limit(8 * count, 256)
+
+
 def encode_levels(dense: NDArray[np.int8]) -> bytes:
     present = dense != 0
     levels = dense[np.flatnonzero(present)]
@@ -80,10 +122,8 @@ def encode_levels(dense: NDArray[np.int8]) -> bytes:
         return number(0)
     # As uint8, the magnitude of -128 is 128.
     extra = np.abs(levels).view(np.uint8) - np.uint8(1)
-    histogram = np.bincount(extra).tolist()
-    pieces = [number(filled), number(len(histogram) - 1), *map(number, histogram), np.packbits(levels < 0).tobytes()]
-    if len(histogram) > 1:
-        pieces.append(_encode_symbols(extra, histogram))
+    histogram, magnitudes = _encode_counted(extra)
+    pieces = [number(filled), histogram, np.packbits(levels < 0).tobytes(), magnitudes]
     if filled < len(dense):
         pieces.append(_encode_symbols(np.packbits(present), _bitmap_counts(filled, len(dense))))
     return b"".join(pieces)
@@ -94,13 +134,9 @@ def decode_levels(reader: Reader, count: int, top: int = 128, most: int | None =
     filled = reader.number(count if most is None else most)
     if not filled:
         return Sparse(np.zeros(0, np.intp), np.zeros(0, np.int8))
-    histogram = [reader.number(filled) for _ in range(reader.number(top - 1) + 1)]
-    if sum(histogram) != filled:
-        raise reader.fault("a histogram doesn't add up")
+    histogram = _read_histogram(reader, filled, top - 1)
     negative = np.unpackbits(np.frombuffer(reader.take((filled + 7) // 8), np.uint8), count=filled).view(np.int8)
-    levels = np.int8(1) - negative - negative
-    if len(histogram) > 1:
-        levels *= (_decode_symbols(reader, filled, histogram) + np.uint8(1)).view(np.int8)
+    levels = (np.int8(1) - negative - negative) * (_decode_counted(reader, histogram) + np.uint8(1)).view(np.int8)
     if filled == count:
         return Sparse(np.arange(count), levels)
     bitmap = _decode_symbols(reader, (count + 7) // 8, _bitmap_counts(filled, count))
