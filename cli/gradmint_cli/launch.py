@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from gradmint_cli.progress import progress_bar
 from gradmint_cli.publishing import copy_corpus
 from gradmint_engine.checkpoint import load_checkpoint
 from gradmint_engine.config import ARITHMETIC_VERSION, check_optimiser
@@ -26,7 +27,8 @@ class Launch:
     weights: list[Tensor]
 
     def publish(self, store: BlobStore) -> None:
-        copy_corpus(self.corpus, store, lambda done, total: None)
+        with progress_bar("Publishing", "blob") as progress:
+            copy_corpus(self.corpus, store, progress)
         if self.spec.imported:
             store.put(encode_snapshot(self.weights))
         store.put(self.spec.encode())

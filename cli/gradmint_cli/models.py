@@ -1,13 +1,16 @@
 """Turns the name of a model or tokenizer into files on this machine."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from gradmint_cli.progress import progress_bar
 from gradmint_protocol.errors import BadInput, Unreachable
 
 if TYPE_CHECKING:
     from gradmint_training.corpus.tokenizer import Tokenizer
+    from gradmint_training.corpus.tree import Manifest
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
@@ -33,6 +36,14 @@ def resolve_tokenizer(name_or_path: str) -> "Tokenizer":
         return ByteTokenizer()
     path = Path(name_or_path).expanduser()
     return TrainedTokenizer.from_path(path if path.exists() else _download(name_or_path, TOKENIZER_FILES))
+
+
+def tokenise(paths: Sequence[Path], out: Path, tokenizer: str, **options: Any) -> "Manifest":
+    from gradmint_training.corpus.prepare import prepare
+
+    encoder = resolve_tokenizer(tokenizer)
+    with progress_bar("Tokenising", "byte") as progress:
+        return prepare(paths, out, encoder, progress=progress, **options)
 
 
 def _download(name: str, files: list[str]) -> Path:

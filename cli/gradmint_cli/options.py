@@ -1,7 +1,6 @@
 """Options that many commands share. Importing this is quick: the network and the wallet load on first use."""
 
 import functools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,14 +11,11 @@ import click
 
 from gradmint_network.urls import is_private, parse_proxy, parse_url
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.units import format_tokens, parse_address, parse_tokens
+from gradmint_protocol.text import parse_toml
+from gradmint_protocol.units import parse_address, parse_mining_key, parse_tokens
 
 if TYPE_CHECKING:
-    from eth_account.signers.local import LocalAccount
-
     from gradmint_network.transport import Transport
-
-__all__ = ["ADDRESS", "HOME", "TOKENS", "URL", "Route", "format_tokens", "route_options", "unlock", "wallet_option"]
 
 HOME = Path("~/.gradmint")
 
@@ -38,6 +34,7 @@ class Parsed(click.ParamType):
 ADDRESS = Parsed("address", parse_address)
 TOKENS = Parsed("tokens", parse_tokens)  # give a default as text: "1.5"
 URL = Parsed("url", lambda text: parse_url(text) and text)
+MINING_KEY = Parsed("key", parse_mining_key)
 PROXY = Parsed("url", lambda text: parse_proxy(text) and text)
 
 
@@ -88,6 +85,18 @@ mirror_option = click.option(
 )
 
 
+def device_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option("--device", default="auto", help=f"{help}: auto, cpu, cuda or cuda:1.")
+
+
+def changes_option(example: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help=f"Change the spec: {example}.")
+
+
+def parse_changes(changes: Sequence[str]) -> dict[str, Any]:
+    return parse_toml("\n".join(changes), "--set, which takes lines such as work.steps=20,")
+
+
 def folder_option(default: Path, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return click.option(
         "--dir",
@@ -106,14 +115,3 @@ wallet_option = click.option(
     callback=lambda _context, _parameter, path: path.expanduser(),
     help="A keystore file, or a node's or validator's folder.",
 )
-
-
-def unlock(path: Path) -> "LocalAccount":
-    from gradmint_network.keys import PASSWORD_VARIABLE, open_wallet, password_for, read_keystore, wallet_file
-
-    read_keystore(path)  # a missing wallet is reported before its password is asked for
-    if (password := password_for(path)) is None:
-        if not sys.stdin.isatty():
-            raise BadInput(f"{wallet_file(path)} needs its password; set {PASSWORD_VARIABLE} or run this in a terminal")
-        password = click.prompt(f"Password for {wallet_file(path)}", hide_input=True, err=True)
-    return open_wallet(path, password)

@@ -18,7 +18,7 @@ class Copied(NamedTuple):
     bytes_sent: int
 
 
-def copy_corpus(corpus: Corpus, store: BlobStore, progress: Callable[[int, int], None] | None = None) -> Copied:
+def copy_corpus(corpus: Corpus, store: BlobStore, progress: Callable[[int, int], None]) -> Copied:
     """Sends what the store lacks. The root goes last, so a store that has it has the whole corpus."""
 
     def copy(address: Hash, limit_bytes: int) -> int:
@@ -35,6 +35,5 @@ def copy_corpus(corpus: Corpus, store: BlobStore, progress: Callable[[int, int],
             limits = dict(batch)
             sent += sum(pool.map(copy, limits, limits.values()))
             done += len(batch)
-            if progress:
-                progress(done, total)
+            progress(done, total)
     return Copied(total, sent + copy(*next(blobs)))

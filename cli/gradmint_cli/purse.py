@@ -9,7 +9,8 @@ from typing import Any
 from eth_account.signers.local import LocalAccount
 from web3.types import TxReceipt
 
-from gradmint_cli.options import Route, unlock
+from gradmint_cli.asking import unlock
+from gradmint_cli.options import Route
 from gradmint_cli.output import say
 from gradmint_contracts import Relayed
 from gradmint_contracts.saved_proof import PROOF_FILE, SavedProof, proof_path

@@ -1,24 +1,19 @@
 """What the commands that move tokens share."""
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from gradmint_cli.options import Parsed, Route, route_options, wallet_option
 from gradmint_cli.output import json_option
 from gradmint_network import keys
-from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
 
 if TYPE_CHECKING:
     from gradmint_cli.purse import Purse
 
 INVITE = Parsed("invite", Invite.parse)
-yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask for confirmation.")
 
 
 def chain_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,11 +25,3 @@ def purse_of(invite: Invite, wallet: Path, route: Route, address: str | None = N
     from gradmint_cli.purse import open_purse
 
     return open_purse(invite, wallet, address, route)
-
-
-def confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise BadInput(f"{question} There is no terminal to ask in; add --yes")
-    click.confirm(question, abort=True, err=True)

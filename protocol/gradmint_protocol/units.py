@@ -1,4 +1,4 @@
-"""Addresses and token amounts as people write them."""
+"""Addresses, mining keys and token amounts as people write them."""
 
 import re
 
@@ -24,6 +24,12 @@ def parse_address(text: str) -> str:
     if text != text.lower() and text != checksummed(text):
         raise BadInput(f"the capitals in {text} don't match its checksum, so it may be mistyped; copy it again")
     return text.lower()
+
+
+def parse_mining_key(text: str) -> bytes:
+    if not (digits := re.fullmatch("(?:0x)?([0-9a-fA-F]{64})", text.strip())):
+        raise BadInput("that is not a mining key; one is 64 hexadecimal digits, as 'gradmint node key' prints")
+    return bytes.fromhex(digits[1])
 
 
 def parse_tokens(text: str) -> int:

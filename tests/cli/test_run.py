@@ -79,7 +79,7 @@ def world(served, monkeypatch):
 
 def test_a_created_run_can_be_followed_from_its_invite_alone(world):
     text = world.created.text
-    assert text.index("becomes public") < text.index("Publishing") and "Warning" not in text
+    assert text.index("becomes public") < text.index("Created run") and "Warning" not in text
     assert call("run", "invite", 0, *world.named).document["invite"] == world.invite
     shown = call("run", "show", world.invite)
     assert [shown.document[key] for key in ("name", "state", "progress")] == ["mine\x1b[2J", "unfunded", 0]

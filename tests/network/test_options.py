@@ -7,9 +7,11 @@ from eth_utils import to_checksum_address
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradmint_cli.options import ADDRESS, TOKENS, Route, format_tokens, route_options, unlock, wallet_option
+from gradmint_cli.asking import unlock
+from gradmint_cli.options import ADDRESS, TOKENS, Route, route_options, wallet_option
 from gradmint_network.keys import service_wallet
 from gradmint_protocol.errors import BadInput, Unreachable
+from gradmint_protocol.units import format_tokens
 from support.ports import free_port
 
 

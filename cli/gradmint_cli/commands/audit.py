@@ -1,7 +1,5 @@
 """`gradmint audit`: recompute one job, or check a fraud's evidence."""
 
-import re
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gradmint_cli.options import Parsed, Route, mirror_option, route_options, wallet_option
+from gradmint_cli.asking import require_answer, yes_option
+from gradmint_cli.options import Parsed, Route, device_option, mirror_option, route_options, wallet_option
 from gradmint_cli.output import json_option, report, say
 from gradmint_protocol.errors import BadInput, CheckFailed
-from gradmint_protocol.units import checksummed, format_tokens, parse_address
+from gradmint_protocol.units import checksummed, format_tokens, parse_address, parse_mining_key
 
 if TYPE_CHECKING:
     from gradmint_cli.checks.challenge import Challenger
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from gradmint_protocol.reports import Evidence
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-MINER = Parsed("address", lambda text: text.lower() if re.fullmatch("[0-9a-fA-F]{64}", text) else parse_address(text))
+MINER = Parsed("address", lambda text: parse_mining_key(text).hex() if len(text) >= 64 else parse_address(text))
 
 
 @click.command("audit")
@@ -30,8 +29,8 @@ MINER = Parsed("address", lambda text: text.lower() if re.fullmatch("[0-9a-fA-F]
 @click.option("--evidence", type=FILE, help="Judge this file. With no SOURCE, nothing is contacted.")
 @click.option("--save", type=FILE, help="Write an evidence file of the job, which anyone can judge offline.")
 @click.option("--challenge", is_flag=True, help="Then force the validators' replay, with a deposit from --wallet.")
-@click.option("--yes", "-y", is_flag=True, help="Don't ask before sending the deposit.")
-@click.option("--device", default="auto", help="Where to recompute: cpu, cuda, cuda:1.")
+@yes_option
+@device_option("Where to recompute")
 @wallet_option
 @mirror_option
 @route_options
@@ -69,8 +68,8 @@ def command(
         raise click.UsageError("Give SOURCE with --round and --miner, or give --evidence.")
     if save and (save.exists() or not save.parent.is_dir()):
         raise BadInput(f"{save} exists already, or its folder doesn't; give another --save")
-    if challenge and not (yes or sys.stdin.isatty()):
-        raise BadInput("a challenge costs a deposit, and there is no terminal to ask in; add --yes")
+    if challenge:
+        require_answer("A challenge costs a deposit.", yes)
     from gradmint_cli.source import open_source
 
     with open_source(source, route, mirrors) as view:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import click
 
+from gradmint_cli.options import device_option
 from gradmint_cli.output import json_option, report, say, table
 
 
@@ -14,7 +15,7 @@ def command() -> None:
 
 @command.command()
 @click.option("--size", type=click.Choice(["5m", "135m", "1b"], case_sensitive=False), default="5m", help="Parameters.")
-@click.option("--device", default="auto", help="cpu, cuda, cuda:1 and so on.")
+@device_option("What to time")
 @json_option
 def step(size: str, device: str, as_json: bool) -> None:
     """A miner's whole step, hashing included, beside the same step in bf16 and fp32.

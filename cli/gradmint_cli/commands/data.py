@@ -1,31 +1,20 @@
 """`gradmint data`: text into a corpus, and a corpus into a blob store."""
 
 import signal
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
+from gradmint_cli.asking import confirm, yes_option
 from gradmint_cli.output import json_option, report, say
-from gradmint_protocol.errors import BadInput
+from gradmint_cli.progress import progress_bar
 
 
 @click.group("data")
 def command() -> None:
     """Prepare and publish a corpus."""
-
-
-@contextmanager
-def _progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total or None)
 
 
 @contextmanager
@@ -57,12 +46,10 @@ def prepare(
 
     Text and JSON Lines may be compressed with gzip, zstd, bzip2 or xz.
     """
-    from gradmint_cli.models import resolve_tokenizer
-    from gradmint_training.corpus.prepare import prepare as prepare_corpus
+    from gradmint_cli.models import tokenise
 
-    encoder = resolve_tokenizer(tokenizer)
-    with _termination_as_interrupt(), _progress_bar("Tokenising") as progress:
-        manifest = prepare_corpus(paths, out, encoder, text_field, progress, held_out)
+    with _termination_as_interrupt():
+        manifest = tokenise(paths, out, tokenizer, text_field=text_field, held_out=held_out)
     root = manifest.hash().hex()
     counts = manifest.model_dump(include={"documents", "training_tokens", "held_out_tokens", "vocabulary"})
     lines = [
@@ -79,7 +66,7 @@ def prepare(
 @click.option(
     "--to", "location", required=True, metavar="LOCATION", help="A validator's blobs folder, or s3://BUCKET/PREFIX."
 )
-@click.option("--yes", is_flag=True, help="Don't ask first.")
+@yes_option
 @json_option
 def publish(folder: Path, location: str, yes: bool, as_json: bool) -> None:
     """Copy a prepared corpus to where miners fetch it. It becomes public.
@@ -95,11 +82,8 @@ def publish(folder: Path, location: str, yes: bool, as_json: bool) -> None:
         f"The corpus becomes public: anyone can turn its {corpus.manifest.tokens:,} tokens back into the text, "
         "and copies can't be recalled."
     )
-    if not yes:
-        if not sys.stdin.isatty():
-            raise BadInput("nothing was published, since there is no terminal to ask on; add --yes to publish")
-        click.confirm("Publish it?", abort=True, err=True)
-    with _progress_bar("Publishing") as progress:
+    confirm("Publish it?", yes)
+    with progress_bar("Publishing", "blob") as progress:
         copied = copy_corpus(corpus, BlobStore(location), progress)
     root = corpus.root.hex()
     lines = [f"Published {root}", f"{copied.blobs:,} blobs, {copied.bytes_sent:,} bytes sent"]

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from gradmint_cli.devnet.kinds import CHEATS, ROGUES
-from gradmint_cli.options import HOME, URL
+from gradmint_cli.options import HOME, URL, changes_option, device_option
 from gradmint_cli.output import json_option
 from gradmint_protocol.errors import BadInput
 
@@ -30,8 +30,8 @@ from gradmint_protocol.errors import BadInput
 @click.option("--rounds", type=click.IntRange(1, 10**6), help="The run's length.  [default: the model's own]")
 @click.option("--cheat", type=click.Choice(list(CHEATS)), multiple=True, metavar="KIND", help="Add a dishonest miner.")
 @click.option("--rogue", type=click.Choice(list(ROGUES)), help="Make the last validator dishonest. Takes four.")
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change the spec: work.steps=20.")
-@click.option("--device", default="auto", help="Where miners train and validators audit.")
+@changes_option("work.steps=20")
+@device_option("Where miners train and validators audit")
 @click.option("--keep", is_flag=True, help="Keep serving after the last round, until interrupted.")
 @click.option("--rpc", type=URL, help="A development chain with an unlocked account.  [default: an embedded one]")
 @click.option("--broker", metavar="URL", help="Redis, for the audit queue.  [default: a folder]")

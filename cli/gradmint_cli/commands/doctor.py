@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gradmint_cli.daemons import BYTES
-from gradmint_cli.options import Route, mirror_option, route_options
+from gradmint_cli.options import Route, device_option, mirror_option, route_options
 from gradmint_cli.output import json_option, report, say, table
 from gradmint_protocol.errors import CheckFailed
 
@@ -22,7 +22,7 @@ NO_ROOM = "a step of this run doesn't fit in memory; close other programs, raise
 
 @click.command("doctor")
 @click.argument("invite", required=False)
-@click.option("--device", default="auto", help="cpu, cuda, or several with commas: cuda:0,cuda:1.")
+@device_option("One, or several with commas")
 @click.option("--compiled", is_flag=True, help="Test the compiled backend too, which takes minutes the first time.")
 @click.option("--max-vram", type=BYTES, help="With an invite: the most GPU memory to use, such as 8GB.")
 @mirror_option

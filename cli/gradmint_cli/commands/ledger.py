@@ -1,25 +1,18 @@
 """`gradmint ledger`: the indexer, the API and the dashboard."""
 
 import gc
-import logging
 import math
-import signal
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
-from gradmint_cli.daemons import LISTEN
-from gradmint_cli.options import HOME, Route, route_options
+from gradmint_cli.daemons import LISTEN, start_logging, stop_on_signals
+from gradmint_cli.options import HOME, Route, folder_option, route_options
 from gradmint_cli.output import say
 from gradmint_protocol.errors import BadInput, CheckFailed
 
 MIN_POLL_S, MAX_POLL_S = 0.02, 3600
-
-
-class _Say(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
 
 
 @click.group()
@@ -29,7 +22,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("invite_text", metavar="INVITE")
-@click.option("--dir", "folder", type=click.Path(path_type=Path), default=str(HOME / "ledger"), help="For the index.")
+@folder_option(HOME / "ledger", "For the index.")
 @click.option("--listen", type=LISTEN, default="127.0.0.1:8600", help="Where to serve.")
 @click.option(
     "--database",
@@ -60,14 +53,9 @@ def serve(
         raise BadInput(f"--poll must be a number of seconds from {MIN_POLL_S} to {MAX_POLL_S}")
     if onion and listen[0] not in ("127.0.0.1", "localhost", "0.0.0.0"):
         raise BadInput("--onion reaches the ledger at 127.0.0.1; use --listen 127.0.0.1:PORT")
-    invite, folder = Invite.parse(invite_text), folder.expanduser()
-    log = logging.getLogger("gradmint_ledger")
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        log.setLevel(logging.INFO)
-        log.addHandler(handler := _Say())
-        stack.callback(log.removeHandler, handler)
-
+    invite = Invite.parse(invite_text)
+    start_logging()
+    with ExitStack() as stack:
         from gradmint_ledger.app import ledger_app
         from gradmint_ledger.database import FILE, Database
         from gradmint_ledger.index.chain import check_owner, forget_everything
@@ -85,11 +73,13 @@ def serve(
         indexer = Indexer(database, transport, invite, route.rpc_urls, poll, folder / "downloads")
         url = stack.enter_context(serving(ledger_app(database, invite, indexer.status), *listen))
         gc.freeze()  # or each full collection would walk every library again, while a request waits
+        stop = stop_on_signals()
         stack.enter_context(indexer.running())
         say(f"The ledger is at {url}")
         if onion:
             from gradmint_network.tor import onion_service
 
             say(f"Over Tor it is at {stack.enter_context(onion_service(folder, int(url.rpartition(':')[2])))}")
-        indexer.stopping.wait()
-        raise CheckFailed("the indexer stopped on the error above; start the ledger again, and report the error")
+        while not stop.wait(0.5):
+            if indexer.stopping.is_set():
+                raise CheckFailed("the indexer stopped on the error above; start it again, and report the error")

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from gradmint_cli.options import Route, route_options, unlock, wallet_option
+from gradmint_cli.asking import unlock
+from gradmint_cli.options import Route, route_options, wallet_option
 from gradmint_cli.output import json_option, report, say
-from gradmint_protocol.errors import BadInput
 from gradmint_protocol.units import checksummed, format_tokens
 
 
@@ -33,14 +33,11 @@ def deploy(genesis_file: Path, wallet: Path, route: Route, as_json: bool) -> Non
         url = "https://validator.example"
     """
     import gradmint_contracts as contracts
-    from gradmint_network.rpc import rpc_post
+    from gradmint_cli.connecting import open_chain
 
     genesis = contracts.Genesis.from_toml(genesis_file)
-    if not route.rpc_urls:
-        raise BadInput("no chain was named; give its JSON-RPC URL with --rpc")
-    account = unlock(wallet)
-    with route.open() as transport:
-        chain = contracts.Chain(rpc_post(transport, route.rpc_urls))
+    with open_chain(route) as (chain, _):
+        account = unlock(wallet)
         say(f"Deploying on chain {chain.chain_id}, paid for by {account.address}.")
         network = contracts.deploy(chain, account, genesis)
     addresses = {"network": network.address, "token": network.token.address, "stakes": network.stakes.address}

@@ -6,7 +6,16 @@ from typing import Any
 import click
 
 from gradmint_cli.daemons import BYTES, start_logging, stop_on_signals
-from gradmint_cli.options import ADDRESS, HOME, Parsed, Route, folder_option, mirror_option, route_options
+from gradmint_cli.options import (
+    ADDRESS,
+    HOME,
+    Parsed,
+    Route,
+    device_option,
+    folder_option,
+    mirror_option,
+    route_options,
+)
 from gradmint_cli.output import json_option, report, say, table
 from gradmint_node.hours import Hours
 from gradmint_protocol.errors import BadInput, Unreachable
@@ -24,7 +33,7 @@ def command() -> None:
 @command.command()
 @click.argument("invite")
 @node_folder
-@click.option("--device", default="auto", help="cpu, cuda, or several with commas: cuda:0,cuda:1.")
+@device_option("One, or several with commas")
 @click.option("--max-vram", type=BYTES, help="The most GPU memory to use, such as 8GB.")
 @click.option("--max-checkpoints", type=BYTES, help="Keep checkpoints in this much memory, and none on disk.")
 @click.option("--size", type=click.IntRange(1, 4096), help="Micro-batches a step.  [default: measured]")

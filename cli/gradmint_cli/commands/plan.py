@@ -1,12 +1,11 @@
 """`gradmint plan`."""
 
-import tomllib
 from dataclasses import replace
 from typing import Any
 
 import click
 
-from gradmint_cli.options import Parsed
+from gradmint_cli.options import Parsed, changes_option, parse_changes
 from gradmint_cli.output import json_option, report, table
 from gradmint_cli.planning.estimate import estimate
 from gradmint_cli.planning.inputs import DEVICES
@@ -47,7 +46,7 @@ COUNTS = {"": 1, "k": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}
 @click.option(
     "--tokens", type=COUNT, help=f"The goal, as one machine's tokens.  [default: {TOKENS_EACH_PARAMETER} a parameter]"
 )
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change the spec: timing.job_seconds=3600.")
+@changes_option("timing.job_seconds=3600")
 @json_option
 def command(
     model: Subject,
@@ -66,19 +65,11 @@ def command(
     fleet = tuple(map(usual.changed, groups)) or (usual,)
     fastest = max((group.gpu for group in fleet), key=lambda gpu: gpu.speed(model.parameters).exact)
     auditors = Validators(validators, validator_gpu or fastest, workers, validator_link)
-    subject = replace(model, spec=model.spec.changed(_parse_changes(changes), "--set"))
+    if "model" in (changed := parse_changes(changes)):
+        raise BadInput("a plan needs only the model's size; give it with --model")
+    subject = replace(model, spec=model.spec.changed(changed, "--set"))
     document = estimate(Scenario(subject, fleet, auditors), tokens or TOKENS_EACH_PARAMETER * model.parameters)
     report(as_json, document, [] if as_json else _lines(document))
-
-
-def _parse_changes(changes: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        parsed = tomllib.loads("\n".join(changes))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"--set takes lines of TOML, such as work.steps=20: {error}") from None
-    if "model" in parsed:
-        raise BadInput("a plan needs only the model's size; give it with --model")
-    return parsed
 
 
 def _short(value: float, units: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""`gradmint run`: write, try, create and fund a training run."""
+"""`gradmint run`: write, try, create and watch a training run."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +8,23 @@ from typing import Any
 
 import click
 
-from gradmint_cli.options import ADDRESS, HOME, TOKENS, URL, Route, folder_option, mirror_option, route_options, unlock
+from gradmint_cli.asking import confirm, unlock, yes_option
+from gradmint_cli.commands.run_funds import approve, fund, grant, refund
+from gradmint_cli.options import (
+    ADDRESS,
+    URL,
+    Route,
+    device_option,
+    mirror_option,
+    route_options,
+)
 from gradmint_cli.output import json_option, report, say, table
-from gradmint_cli.spending import INVITE, chain_options, confirm, purse_of, yes_option
+from gradmint_cli.spending import INVITE, chain_options
 from gradmint_protocol.enrolment import job_cost
 from gradmint_protocol.errors import BadInput, CheckFailed
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.presets import PRESETS
-from gradmint_protocol.units import checksummed, format_tokens
+from gradmint_protocol.units import format_tokens
 
 spec_argument = click.argument("path", metavar="[SPEC]", default="run.toml", type=click.Path(path_type=Path))
 invite_rpc_option = click.option(
@@ -31,7 +40,7 @@ def contract_option(required: bool = True) -> Callable[..., Any]:
     return click.option("--contract", "--network", "contract", type=ADDRESS, required=required, help=help)
 
 
-@click.group("run")
+@click.group("run", commands=[fund, approve, grant, refund])
 def command() -> None:
     """Write, try, create and fund a training run. Amounts are whole tokens, as in 12.5."""
 
@@ -58,7 +67,7 @@ def init(path: Path, preset: str | None, data: str, model: str | None, as_json: 
 @click.option("--rounds", default=3, type=click.IntRange(min=1), help="The schedule is squeezed into this many.")
 @click.option("--miners", default=2, type=click.IntRange(1, 1024), help="Jobs of size 1 in each round.")
 @click.option("--steps", type=click.IntRange(min=1), help="Shorten each job.  [default: the spec's]")
-@click.option("--device", default="auto", help="Where to train: cpu, cuda, cuda:1.")
+@device_option("Where to train")
 @json_option
 def try_(path: Path, rounds: int, miners: int, steps: int | None, device: str, as_json: bool) -> None:
     """Train a few rounds on this machine, with the real jobs and merges. Exit 1 if the model gets no better."""
@@ -109,7 +118,8 @@ def create(
 
     The corpus becomes public. The other validators copy everything from the one that LOCATION belongs to.
     """
-    from gradmint_cli.runs.on_chain import invite_to, open_network, warn_of_keys
+    from gradmint_cli.connecting import open_network
+    from gradmint_cli.runs.on_chain import invite_to, warn_of_keys
     from gradmint_cli.runs.spec_file import read_spec_file
     from gradmint_network.blobs import BlobStore
 
@@ -128,7 +138,6 @@ def create(
             say(f"The {what} public: anyone can read all {tokens:,} tokens as text, and copies can't be recalled.")
             warn_of_keys(invite)
             confirm(f"Publish it, and create the run '{spec.name}' on chain {network.chain.chain_id}?", yes)
-            say("Publishing.")
             launch.publish(BlobStore(publish))
         run = network.create_run(account, spec.hash(), spec.terms).id
     text, cost = invite.but(run=run).text(), spec.work.rounds * job_cost(spec, 1)
@@ -146,7 +155,8 @@ def create(
 @json_option
 def invite(number: int, contract: str, invite_rpc: tuple[str, ...], route: Route, as_json: bool) -> None:
     """Print the invite of run NUMBER: all that a miner, a validator or a ledger needs."""
-    from gradmint_cli.runs.on_chain import invite_to, open_network, warn_of_keys
+    from gradmint_cli.connecting import open_network
+    from gradmint_cli.runs.on_chain import invite_to, warn_of_keys
 
     with open_network(contract, route) as (network, _):
         if number >= network.run_count():
@@ -154,83 +164,6 @@ def invite(number: int, contract: str, invite_rpc: tuple[str, ...], route: Route
         made = invite_to(network.run(number).id, invite_rpc or route.rpc_urls)
     warn_of_keys(made)
     report(as_json, {"invite": made.text()}, [made.text()])
-
-
-@command.command()
-@click.argument("invite", type=INVITE)
-@click.argument("amount", type=TOKENS)
-@yes_option
-@chain_options
-def fund(invite: Invite, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
-    """Put AMOUNT of the wallet's tokens into a run's pay. 'run refund' returns what it leaves unspent."""
-    with purse_of(invite, wallet, route) as purse:
-        purse.require_tokens(amount)
-        confirm(f"Lock {format_tokens(amount)} tokens in run {invite.run.number} until it closes?", yes)
-        purse.run.fund(purse.account, amount)
-        funds = purse.run.state().funds
-    report(
-        as_json, {"amount": str(amount), "funds": str(funds)}, [f"The run has {format_tokens(funds)} tokens in all."]
-    )
-
-
-@command.command()
-@click.argument("invite", type=INVITE)
-@click.argument("amount", type=TOKENS)
-@yes_option
-@folder_option(HOME / "validator", "The validator's folder.")
-@route_options
-@json_option
-def approve(invite: Invite, amount: int, yes: bool, folder: Path, route: Route, as_json: bool) -> None:
-    """As a validator, vote that a run may draw AMOUNT in all from the emission. A quorum's votes reserve it."""
-    from gradmint_protocol.draws import stake_share
-
-    with purse_of(invite, folder, route) as purse:
-        run = purse.run
-        confirm(f"Vote that run {invite.run.number} may draw {format_tokens(amount)} tokens from the emission?", yes)
-        run.approve(purse.account, amount)
-        committee, reserved = purse.network.stakes.committee(), run.state().reserved
-        share = float(stake_share(committee, {m.address for m in committee if run.vote_of(m.address) >= amount}))
-    waiting = f"Voted. {share:.0%} of the stake is for this amount, and it takes over two thirds."
-    line = f"Voted. {format_tokens(reserved)} tokens are reserved for the run." if reserved >= amount else waiting
-    report(as_json, {"amount": str(amount), "share": share, "reserved": str(reserved)}, [line])
-
-
-@command.command()
-@click.argument("invite", type=INVITE)
-@click.argument("to", type=ADDRESS)
-@click.argument("amount", type=TOKENS)
-@yes_option
-@chain_options
-def grant(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
-    """As the run's creator, lend the wallet TO a bond of AMOUNT. It can be slashed, but never spent."""
-    with purse_of(invite, wallet, route) as purse:
-        purse.require_tokens(amount)
-        what = f"{format_tokens(amount)} tokens as bond to {checksummed(to)}"
-        confirm(f"Lend {what}, whose false work would burn them?", yes)
-        purse.run.grant(purse.account, to, amount)
-    report(as_json, {"amount": str(amount), "to": checksummed(to)}, [f"Lent {what}."])
-
-
-@command.command()
-@click.argument("invite", type=INVITE)
-@yes_option
-@chain_options
-def refund(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool) -> None:
-    """From a run that is closed or long dead, take back the wallet's unspent funds and the bonds that it granted."""
-    from gradmint_cli.runs.on_chain import take_back_grants
-
-    with purse_of(invite, wallet, route) as purse:
-        run, number = purse.run, invite.run.number
-        if purse.is_dead():
-            confirm(f"Run {number} has long had no settlement. Close it for everyone, and take the funds out?", yes)
-            run.abandon(purse.account)
-        if not run.state().closed:
-            days = purse.network.dead_timeout_s / 86_400
-            raise BadInput(f"run {number} is open; try again once it has ended, or settled nothing for {days:g} days")
-        funds = run.refund(purse.account) if run.position(purse.address).funded else 0
-        grants = take_back_grants(purse)
-    line = f"{format_tokens(funds)} tokens of unspent funds and {format_tokens(grants)} of granted bonds are back."
-    report(as_json, {"funds": str(funds), "grants": str(grants)}, [line])
 
 
 @command.command()
@@ -273,14 +206,13 @@ def show(source: str, mirrors: tuple[str, ...], route: Route, as_json: bool) -> 
 @json_option
 def list_(invite: Invite | None, contract: str | None, route: Route, as_json: bool) -> None:
     """Every run of a network, which is named by any of its invites or by --contract and --rpc."""
-    from gradmint_cli.runs.on_chain import describe, invite_to, open_network, spec_if_served
+    from gradmint_cli.connecting import open_network
+    from gradmint_cli.runs.on_chain import describe, invite_to, spec_if_served
     from gradmint_network.run_view import RunView
 
-    if invite and not contract:
-        contract, route = invite.run.contract, replace(route, rpc_urls=route.rpc_urls or invite.rpc_urls)
-    elif invite or not contract:
+    if (invite and contract) or not (named_by := invite or contract):
         raise click.UsageError("Give either an invite or --contract.")
-    with open_network(contract, route) as (network, transport), ThreadPoolExecutor(8) as pool:
+    with open_network(named_by, route) as (network, transport), ThreadPoolExecutor(8) as pool:
         states, runs = [network.run(number).state() for number in range(network.run_count())], []
         if states:
             view = RunView(transport, invite or invite_to(network.run(0).id, route.rpc_urls[:1]), route.rpc_urls)

@@ -1,119 +1,34 @@
-"""`gradmint validator`: stake, audit and settle."""
+"""`gradmint validator`: the service and its workers."""
 
 import os
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gradmint_cli.commands.validator_stake import init, join, leave, validator_folder
 from gradmint_cli.daemons import BYTES, LISTEN, start_logging, stop_on_signals
-from gradmint_cli.options import HOME, TOKENS, URL, Route, folder_option, mirror_option, route_options, unlock
+from gradmint_cli.options import HOME, URL, Route, device_option, folder_option, mirror_option, route_options
 from gradmint_cli.output import json_option, report, say, table
 from gradmint_network.urls import is_private
 from gradmint_protocol.errors import BadInput, Unreachable
-from gradmint_protocol.units import checksummed, format_tokens
+from gradmint_protocol.units import checksummed
 
 if TYPE_CHECKING:
-    from gradmint_contracts.network import Network
     from gradmint_network.api import Status
     from gradmint_network.transport import Transport
 
 PORT = 8640
-validator_folder = folder_option(HOME / "validator", "The validator's wallet, journal and blobs.")
-device_option = click.option("--device", default="auto", help="Where audits are computed: cpu, cuda, cuda:1.")
 service_option = click.option(
     "--url", type=URL, default=f"http://127.0.0.1:{PORT}", help="Where the validator listens."
 )
 
 
-@click.group("validator")
+@click.group("validator", commands=[init, join, leave])
 def command() -> None:
     """Stake, audit and settle."""
-
-
-@command.command()
-@validator_folder
-@click.option("--onion", is_flag=True, help="Also show the onion address that 'run --onion' will publish.")
-@json_option
-def init(folder: Path, onion: bool, as_json: bool) -> None:
-    """Make a validator's wallet, and show the address to fund or to name in a genesis file."""
-    from gradmint_network.files import make_folder
-    from gradmint_network.keys import service_wallet
-    from gradmint_network.tor import onion_address
-
-    make_folder(folder, private=True)
-    document = {"address": service_wallet(folder).address} | ({"url": onion_address(folder)} if onion else {})
-    report(as_json, document, [*(f"{name:8}{value}" for name, value in document.items()), f"Back up {folder}."])
-
-
-@contextmanager
-def _network(invite: str, route: Route) -> Iterator["Network"]:
-    from gradmint_contracts import Chain, Network
-    from gradmint_network.rpc import rpc_post
-    from gradmint_protocol.invite import Invite
-
-    parsed = Invite.parse(invite)
-    with route.open(rpc_urls=parsed.rpc_urls) as transport:
-        yield Network.of(Chain(rpc_post(transport, route.rpc_urls or parsed.rpc_urls)), parsed.run)
-
-
-@command.command()
-@click.argument("invite")
-@click.option("--stake", type=TOKENS, help="Whole tokens to stake, or to add to a stake.")
-@click.option("--url", type=URL, help="Where miners and other validators will reach this one.")
-@validator_folder
-@route_options
-@json_option
-def join(invite: str, stake: int | None, url: str | None, folder: Path, route: Route, as_json: bool) -> None:
-    """Stake on the network that INVITE's run is on. For a validator that has, add stake or change the URL.
-
-    Start the service first: a validator that is absent counts against the quorum.
-    """
-    account = unlock(folder)
-    with _network(invite, route) as network:
-        stakes, address = network.stakes, account.address.lower()
-        if stakes.status(address).active:
-            if stake:
-                stakes.add_stake(account, stake)
-            if url:
-                stakes.set_url(account, url)
-        elif stake and url:
-            stakes.join(account, stake, url)
-        else:
-            raise BadInput(f"joining takes --url and a --stake of at least {format_tokens(stakes.min_stake())}")
-        seat = stakes.status(address)
-    document = {"address": account.address, "stake": str(seat.stake), "url": seat.url}
-    report(as_json, document, [f"{account.address} has {format_tokens(seat.stake)} tokens at stake, at {seat.url}"])
-
-
-@command.command()
-@click.argument("invite")
-@validator_folder
-@route_options
-@json_option
-def leave(invite: str, folder: Path, route: Route, as_json: bool) -> None:
-    """Stop validating. Run it again after the delay, to withdraw the stake."""
-    account = unlock(folder)
-    with _network(invite, route) as network:
-        stakes, address = network.stakes, account.address.lower()
-        before = stakes.status(address)
-        if not before.stake:
-            raise BadInput(f"{account.address} has no stake on this network")
-        if before.active:
-            stakes.leave(account)
-        elif max(time.time(), network.chain.header().timestamp) >= before.unlocks_at:
-            stakes.withdraw(account)
-        seat = stakes.status(address)
-    line = f"Withdrew {format_tokens(before.stake)} tokens."
-    if seat.stake:
-        when = datetime.fromtimestamp(seat.unlocks_at, UTC)
-        line = f"{format_tokens(seat.stake)} tokens unlock on {when:%Y-%m-%d at %H:%M} UTC; run this again then."
-    report(as_json, {"address": account.address, "stake": str(seat.stake), "unlocks_at": seat.unlocks_at}, [line])
 
 
 @command.command()
@@ -125,7 +40,7 @@ def leave(invite: str, folder: Path, route: Route, as_json: bool) -> None:
 @click.option("--broker", metavar="URL", help="Redis, for workers on other machines.  [default: a folder in DIR]")
 @click.option("--no-worker", is_flag=True, help="Leave all audits to 'validator worker' processes.")
 @click.option("--max-disk", type=BYTES, help="Past this, old rounds' updates are deleted, oldest first.")
-@device_option
+@device_option("Where audits are computed")
 @mirror_option
 @route_options
 @click.pass_obj
@@ -154,7 +69,7 @@ def run(
     if not folder.is_dir() or not wallet_file(folder).exists():
         raise BadInput(f"{folder} holds no validator; make one with 'gradmint validator init'")
     rpc_urls = route.rpc_urls or served[0].rpc_urls
-    has_own_chain = onion and not (route.tor or route.proxy) and all(map(is_private, rpc_urls))
+    has_own_chain = onion and not route.is_hidden and all(map(is_private, rpc_urls))
     if onion and not route.proxy:
         route = Route(True, None, route.rpc_urls)  # dialling out directly would show peers where the onion is
     start_logging()
@@ -194,12 +109,12 @@ def _status(transport: "Transport", url: str) -> "Status":
 @folder_option(HOME / "worker", "A cache of blobs.")
 @click.option("--queue", type=click.Choice(["live", "behind"]), multiple=True, help="Only rounds' audits, or replays.")
 @click.option("--cache", type=BYTES, default="20GB", help="The most disk that the cache takes.")
-@device_option
+@device_option("Where audits are computed")
 @route_options
 def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: int, device: str, route: Route) -> None:
     """Compute audits and merges for a validator, on any machine that reaches it and its Redis."""
     from gradmint_network.blobs import BlobCache
-    from gradmint_node.daemon import persist
+    from gradmint_network.calls import persist
     from gradmint_validator.broker import Broker, check_redis_url
     from gradmint_validator.tasks import BEHIND, LIVE
     from gradmint_validator.worker import Home, Worker

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gradmint_cli.options import Route, mirror_option, route_options
+from gradmint_cli.options import Route, device_option, mirror_option, route_options
 from gradmint_cli.output import json_option, report
 from gradmint_protocol.errors import CheckFailed
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     metavar="DIR",
     help="Also check that this folder, from 'gradmint export', holds one of the run's models.",
 )
-@click.option("--device", default="auto", help="Where to recompute: cpu, cuda, cuda:1.")
+@device_option("Where to recompute")
 @mirror_option
 @route_options
 @json_option

@@ -3,31 +3,25 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from gradmint_cli.options import ADDRESS, TOKENS, Route, unlock, wallet_option
+from gradmint_cli.asking import confirm, password_of, unlock, yes_option
+from gradmint_cli.options import ADDRESS, MINING_KEY, TOKENS, Route, wallet_option
 from gradmint_cli.output import json_option, report
-from gradmint_cli.spending import INVITE, chain_options, confirm, purse_of, yes_option
+from gradmint_cli.spending import INVITE, chain_options, purse_of
 from gradmint_network import keys
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.units import checksummed, format_tokens
-
-if TYPE_CHECKING:
-    pass
 
 
 def _create(wallet: Path, private_key: bytes | str | None, as_json: bool) -> None:
     path = keys.wallet_file(wallet)
     if path.exists():
         raise BadInput(f"{path} already exists, and a key is never overwritten; choose another path with --wallet")
-    if (password := keys.password_for(path)) is None:
-        if not sys.stdin.isatty():
-            raise BadInput(f"a wallet needs a password; set {keys.PASSWORD_VARIABLE} or run this in a terminal")
-        password = click.prompt("Choose a password", hide_input=True, confirmation_prompt=True, err=True)
-    address = keys.create_wallet(path, password, private_key).address
+    address = keys.create_wallet(path, password_of(path, is_new=True), private_key).address
     lines = [address, f"Saved in {path}. Back up that file and its password: nothing else can recover the tokens."]
     report(as_json, {"address": address, "path": str(path)}, lines)
 
@@ -172,21 +166,17 @@ def send(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: R
 
 @command.command()
 @click.argument("invite", type=INVITE)
-@click.argument("key")
+@click.argument("key", type=MINING_KEY)
 @click.option("--last-round", type=click.IntRange(0, 2**63 - 1), help="Let the delegation end after this round.")
 @wallet_option
 @json_option
-def delegate(invite: Invite, key: str, last_round: int | None, wallet: Path, as_json: bool) -> None:
+def delegate(invite: Invite, key: bytes, last_round: int | None, wallet: Path, as_json: bool) -> None:
     """Let the mining machine with this public KEY work against the wallet's bond. Works offline.
 
     The machine can't move funds, but its false work would forfeit the bond, and a delegation can't be taken back.
     """
     from gradmint_protocol import messages
 
-    if not (digits := re.fullmatch("(?:0x)?([0-9a-fA-F]{64})", key.strip())):
-        raise BadInput(
-            "KEY is not a mining key; one is 64 hexadecimal digits, the 'public' in a node's mining-key.json"
-        )
     last_round = messages.FOREVER if last_round is None else last_round
-    delegation = messages.delegate(invite.run, unlock(wallet).key, bytes.fromhex(digits[1]), last_round)
+    delegation = messages.delegate(invite.run, unlock(wallet).key, key, last_round)
     click.echo(delegation.encode())  # already one JSON document

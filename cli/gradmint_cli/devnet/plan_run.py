@@ -1,20 +1,20 @@
 """The run that a devnet trains: its corpus, and a preset cut down to what one machine finishes in minutes."""
 
 import os
-import tomllib
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gradmint_cli.devnet.layout import Layout, Options
-from gradmint_cli.models import resolve_model, resolve_tokenizer
+from gradmint_cli.models import resolve_model, resolve_tokenizer, tokenise
+from gradmint_cli.options import parse_changes
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.presets import PRESETS, Preset
 from gradmint_protocol.records import TOKEN
 from gradmint_protocol.shards import check_corpus_size
 from gradmint_protocol.spec import Model, Settings, Timing
 from gradmint_training.corpus.builtin import builtin_text
-from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare, prepare_documents
+from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare_documents
 from gradmint_training.corpus.reader import Corpus
 
 if TYPE_CHECKING:
@@ -46,17 +46,10 @@ def _corpus(layout: Layout, data: str | None, tokenizer: str) -> Corpus:
         return open_prepared(Path(data))
     out = layout.folder / "corpus"
     if data:
-        prepare([Path(data)], out, resolve_tokenizer(tokenizer))
+        tokenise([Path(data)], out, tokenizer)
     else:
         prepare_documents(builtin_text(), out, resolve_tokenizer(tokenizer))
     return open_prepared(out)
-
-
-def _parse_changes(changes: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        return tomllib.loads("\n".join(changes))
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"--set takes lines of TOML, such as work.steps=20: {error}") from None
 
 
 def _timing(settings: Settings, parameters: int, miners: int, validators: int) -> Timing:
@@ -75,7 +68,7 @@ def _timing(settings: Settings, parameters: int, miners: int, validators: int) -
 
 
 def plan_run(layout: Layout, options: Options) -> "Launch":
-    changes, (preset, model) = _parse_changes(options.changes), _model(options)
+    changes, (preset, model) = parse_changes(options.changes), _model(options)
     corpus = _corpus(layout, options.data, str(model) if isinstance(model, Path) else preset.tokenizer)
     miners = honest_miners(options) + options.newcomers + len(options.cheat)
     work = dict(SMALL_WORK)

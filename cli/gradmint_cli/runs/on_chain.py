@@ -1,21 +1,16 @@
 """Finds, describes and winds up runs on a chain."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from gradmint_cli.options import Route
 from gradmint_cli.output import say
 from gradmint_cli.purse import Purse
-from gradmint_contracts import Chain, Network
 from gradmint_contracts.events import Bonded
 from gradmint_contracts.state import RunState
-from gradmint_network.rpc import rpc_post
 from gradmint_network.run_view import RunView
-from gradmint_network.transport import Transport
 from gradmint_network.urls import parse_url
 from gradmint_protocol.chain import RunId
 from gradmint_protocol.errors import BadInput, GradmintError
@@ -26,14 +21,6 @@ from gradmint_protocol.units import checksummed
 
 # Providers put a key in the login, in the query, or as a long part of the path.
 LOOKS_LIKE_KEY = re.compile(r"\?|[\w-]{20,}", re.ASCII)
-
-
-@contextmanager
-def open_network(contract: str, route: Route) -> Iterator[tuple[Network, Transport]]:
-    if not route.rpc_urls:
-        raise BadInput("no chain was named; give its JSON-RPC URL with --rpc")
-    with route.open() as transport:
-        yield Network(Chain(rpc_post(transport, route.rpc_urls)), contract), transport
 
 
 def invite_to(run: RunId, rpc_urls: Sequence[str]) -> Invite:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gradmint_cli.launch import Launch, plan_launch
-from gradmint_cli.models import resolve_model, resolve_tokenizer
+from gradmint_cli.models import resolve_model, tokenise
 from gradmint_cli.output import say
 from gradmint_cli.progress import Progress
 from gradmint_cli.runs.spec_file import SpecFile
@@ -18,7 +18,7 @@ from gradmint_protocol.messages import Job, Seat
 from gradmint_protocol.records import NOBODY
 from gradmint_protocol.reports import Merge
 from gradmint_protocol.spec import Spec
-from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare
+from gradmint_training.corpus.prepare import is_prepared, open_prepared
 from gradmint_training.job import Carried, train
 from gradmint_training.public_model import MergeInputs, Update, next_model
 from gradmint_training.task import Task, Workshop, proven_engine
@@ -34,7 +34,7 @@ def launch_of(file: SpecFile) -> Iterator[Launch]:
         model, folder = resolve_model(file.model) if isinstance(file.model, str) else file.model, file.data
         if not is_prepared(folder):
             say(f"Tokenising {file.data}. 'gradmint data prepare' does that once, with more options.")
-            prepare([file.data], folder := Path(scratch), resolve_tokenizer(file.tokenizer))
+            tokenise([file.data], folder := Path(scratch), file.tokenizer)
         yield plan_launch(file.settings, model, open_prepared(folder))
 
 
