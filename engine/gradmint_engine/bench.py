@@ -63,11 +63,15 @@ class Measurement:
 
 
 def measure_step(
-    size: str, device: str = "auto", modes: Sequence[str] = MODES, say: Callable[[str], None] = lambda line: None
+    size: str,
+    device: str = "auto",
+    modes: Sequence[str] = MODES,
+    say: Callable[[str], None] = lambda line: None,
+    pretrained: bool = False,
 ) -> Measurement:
     if size not in SIZES:
         raise EngineError(f"there is no size {size!r}; choose from {', '.join(SIZES)}")
-    shape = SIZES[size]
+    shape = replace(SIZES[size], config=replace(SIZES[size].config, rotate=pretrained))
     engine = Engine(shape.config, OptimiserConfig(), shape.sequence_length, device, compile="always")
     if engine.device.type == "cpu":
         shape = replace(shape, rows=CPU_MICRO_BATCH_TOKENS // shape.sequence_length, micro_batches=4)

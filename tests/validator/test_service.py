@@ -14,8 +14,9 @@ from gradmint_network.transport import Refused, Transport
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import digest
 from support.by_hand import Hand, deployed
+from support.commands import call
 from support.devnet import GRADMINT, TINY, as_json, gradmint
-from support.ports import server_process, wait_until
+from support.ports import free_port, server_process, wait_until
 
 CHANGES = {"work.starting_miners": 3, "pay.newcomer_work_bits": 0, "timing.job_seconds": 600}
 
@@ -130,3 +131,14 @@ def test_a_receipt_is_kept_through_a_kill_and_the_seal_closes_the_round(network)
     assert view.seal(wait_until(lambda: view.state().seal, "the seal")).commitments == (commitment,)
     with pytest.raises(Refused, match="closed"):
         peer.submit(Submission(commitment=late.commit(network.jobs[1])[0]))
+
+
+def test_a_service_started_before_it_stakes_is_healthy_and_says_what_it_waits_for(tmp_path):
+    with deployed(tmp_path, TINY) as plan:
+        home, url = tmp_path / "newcomer", f"http://127.0.0.1:{(port := free_port())}"
+        call("validator", "init", "--dir", home)
+        blobs = tmp_path / "validators" / "0" / "blobs"
+        command = [*GRADMINT, "validator", "run", plan.invite.text(), "--dir", home, "--blobs", blobs]
+        with server_process([*command, "--listen", str(port)], port):
+            wait_until(lambda: "to stake" in httpx.get(f"{url}/v1/status").text, "its reason for waiting")
+            assert httpx.get(f"{url}/health").status_code == 200

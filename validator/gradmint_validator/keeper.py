@@ -52,7 +52,7 @@ class Keeper:
             block, state = self.follow()
             if state.closed:
                 self.waiting_for = "nothing: the run has closed"
-            elif all(member.address != self.context.address for member in self.context.view.committee()):
+            elif not self._has_stake():
                 self.waiting_for = "this address to stake; see 'gradmint validator join'"
             elif self.auditor and self._settler:
                 self.audit(self.auditor)
@@ -60,6 +60,9 @@ class Keeper:
             elif self.desk:
                 self.casework.advance(state.round)
                 self.seal(self.desk)
+
+    def _has_stake(self) -> bool:
+        return any(member.address == self.context.address for member in self.context.view.committee())
 
     def follow(self) -> tuple[int, RunState]:
         """Starts a new round, or a round's audits, when the chain's confirmed blocks say so."""
@@ -76,7 +79,7 @@ class Keeper:
                 log.info("run %d: round %d is settled", book.run.number, state.round - 1)
         self.state = state
         assert self.desk
-        if self.auditor is None and (state.seal or not self.desk.book.roster):
+        if self.auditor is None and (state.seal or not self.desk.book.roster) and self._has_stake():
             self.desk.closed = True
             board = Board(context, SealedRound(self.desk.book, view.seal(state.seal) if state.seal else None))
             public_loss = view.summary(state.summary).eval_loss if state.summary else None

@@ -16,15 +16,16 @@ def command() -> None:
 @command.command()
 @click.option("--size", type=click.Choice(["5m", "135m", "1b"], case_sensitive=False), default="5m", help="Parameters.")
 @device_option("What to time")
+@click.option("--pretrained", is_flag=True, help="With the extra arithmetic that an imported checkpoint needs.")
 @json_option
-def step(size: str, device: str, as_json: bool) -> None:
+def step(size: str, device: str, pretrained: bool, as_json: bool) -> None:
     """A miner's whole step, hashing included, beside the same step in bf16 and fp32.
 
     The first run compiles all three, which takes minutes.
     """
     from gradmint_engine.bench import measure_step
 
-    result = measure_step(size, device, say=say)
+    result = measure_step(size, device, say=say, pretrained=pretrained)
     exact, shape, rows = result.tokens_per_s["exact"], result.step, []
     for mode, speed in result.tokens_per_s.items():
         if exact and speed and (peak := result.peak_memory_bytes[mode]):
