@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gradmint_cli.output import say
 from gradmint_protocol.errors import BadInput
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ def require_answer(question: str, yes: bool) -> None:
 
 def confirm(question: str, yes: bool) -> None:
     require_answer(question, yes)
-    if not yes:
-        click.confirm(question, abort=True, err=True)
+    if not (yes or click.confirm(question, err=True)):
+        say("Cancelled.")
+        raise click.Abort
 
 
 def password_of(path: Path, is_new: bool = False) -> str:

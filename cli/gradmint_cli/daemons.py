@@ -1,6 +1,5 @@
-"""What the long-running commands share: a log, a way to stop, and an address to listen on."""
+"""What the long-running commands share: a way to stop, sizes, and an address to listen on."""
 
-import logging
 import os
 import re
 import signal
@@ -10,25 +9,6 @@ from types import FrameType
 from gradmint_cli.options import Parsed
 from gradmint_cli.output import INTERRUPTED
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.text import plain
-
-LOG_LEVEL_VARIABLE = "GRADMINT_LOG"
-
-
-class _OneLine(logging.Formatter):
-    """Messages quote peers, whose text must not drive the terminal or forge lines."""
-
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
-
-
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    level = logging.DEBUG if os.environ.get(LOG_LEVEL_VARIABLE) == "debug" else logging.INFO
-    for package in ("gradmint_node", "gradmint_validator", "gradmint_ledger", "gradmint_network"):
-        logging.getLogger(package).setLevel(level)
 
 
 def stop_on_signals() -> threading.Event:

@@ -23,8 +23,8 @@ def latest_model(view: RunView, device: str = "cpu") -> tuple[Workshop, list[Ten
 
 
 def export_model(workshop: Workshop, weights: list[Tensor], out: Path) -> None:
-    tokenizer = workshop.corpus.tokenizer()
-    save_checkpoint(out, workshop.config, weights, workshop.spec.work.sequence_length, tokenizer.end_of_text)
+    tokenizer, length = workshop.corpus.tokenizer(), workshop.spec.work.sequence_length
+    save_checkpoint(out, workshop.config, weights, length, tokenizer.start_of_text, tokenizer.end_of_text)
     tokenizer.save(out)
 
 

@@ -16,6 +16,7 @@ from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.shards import check_corpus_size
 from gradmint_protocol.spec import Model, Settings, Spec
 from gradmint_training.corpus.reader import Corpus
+from gradmint_training.corpus.tokenizer import TrainedTokenizer
 from gradmint_training.snapshot import encode_snapshot, model_hash
 from gradmint_training.task import model_config, optimiser_config
 
@@ -37,16 +38,18 @@ class Launch:
 def plan_launch(settings: Settings, model: Model | Path, corpus: Corpus) -> Launch:
     """`model` is a shape to train from scratch, which takes the corpus's vocabulary, or a checkpoint's folder."""
     manifest, weights = corpus.manifest, None
-    check_corpus_size(settings.work, manifest.training_tokens, manifest.held_out_tokens)
     if isinstance(model, Path):
+        if not TrainedTokenizer.from_path(model).has_tokens_of(corpus.tokenizer()):
+            raise BadInput("the corpus was tokenised for another model; prepare it with the checkpoint as --tokenizer")
         config, weights = load_checkpoint(model)
         shape = Model(**asdict(config))
-        if manifest.tokenizer == "bytes" or manifest.vocabulary > shape.vocabulary:
-            raise BadInput(f"the corpus was not tokenised for this model; prepare it with --tokenizer {model}")
+        if manifest.vocabulary > shape.vocabulary:
+            raise BadInput(f"the tokenizer has {manifest.vocabulary:,} tokens, and its model only {shape.vocabulary:,}")
     else:
         if model.width % model.heads:
             raise BadInput("model.width must be a multiple of model.heads, or transformers won't load the export")
         shape = model.but(vocabulary=manifest.vocabulary)
+    check_corpus_size(settings.work, manifest.training_tokens, manifest.held_out_tokens)
     inputs = {"arithmetic": ARITHMETIC_VERSION, "model": shape, "corpus": corpus.root, "imported": weights is not None}
     spec = Spec.model_validate(dict(settings) | inputs | {"first_model": ZERO_HASH})
     config = model_config(spec)

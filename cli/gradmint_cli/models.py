@@ -9,6 +9,8 @@ from gradmint_cli.progress import progress_bar
 from gradmint_protocol.errors import BadInput, Unreachable
 
 if TYPE_CHECKING:
+    from gradmint_engine.config import ModelConfig
+    from gradmint_training.corpus.sources import Sources
     from gradmint_training.corpus.tokenizer import Tokenizer
     from gradmint_training.corpus.tree import Manifest
 
@@ -16,16 +18,24 @@ TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_ma
 WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
 
 
-def resolve_model(name_or_path: str) -> Path:
-    """A folder that holds the model: the one given, or a download of its safetensors, settings and tokenizer."""
-    if (path := Path(name_or_path).expanduser()).is_dir():
-        return path
-    if path.exists():
+def _folder(name_or_path: str, files: list[str]) -> Path:
+    if (path := Path(name_or_path).expanduser()).is_file():
         raise BadInput(f"{path} is a file; give the folder that holds the model's config.json")
+    return path if path.is_dir() else _download(name_or_path, files)
+
+
+def resolve_shape(name_or_path: str) -> "ModelConfig":
+    folder = _folder(name_or_path, ["config.json"])
     from gradmint_engine.checkpoint import read_config
 
-    read_config(_download(name_or_path, ["config.json"]))  # Refuse another architecture before fetching gigabytes.
-    return _download(name_or_path, ["config.json", *TOKENIZER_FILES, *WEIGHT_FILES])
+    return read_config(folder)
+
+
+def resolve_model(name_or_path: str) -> Path:
+    """A folder that holds the model: the one given, or a download of its safetensors, settings and tokenizer."""
+    if not Path(name_or_path).expanduser().is_dir():
+        resolve_shape(name_or_path)  # Refuse another architecture before fetching gigabytes.
+    return _folder(name_or_path, ["config.json", *TOKENIZER_FILES, *WEIGHT_FILES])
 
 
 def resolve_tokenizer(name_or_path: str) -> "Tokenizer":
@@ -38,12 +48,16 @@ def resolve_tokenizer(name_or_path: str) -> "Tokenizer":
     return TrainedTokenizer.from_path(path if path.exists() else _download(name_or_path, TOKENIZER_FILES))
 
 
-def tokenise(paths: Sequence[Path], out: Path, tokenizer: str, **options: Any) -> "Manifest":
-    from gradmint_training.corpus.prepare import prepare
+def tokenise(
+    paths: Sequence[Path], out: Path, tokenizer: str, text_field: str = "text", **options: Any
+) -> tuple["Manifest", "Sources"]:
+    from gradmint_training.corpus.prepare import prepare_documents
+    from gradmint_training.corpus.sources import Sources
 
     encoder = resolve_tokenizer(tokenizer)
     with progress_bar("Tokenising", "byte") as progress:
-        return prepare(paths, out, encoder, progress=progress, **options)
+        manifest = prepare_documents(sources := Sources(paths, text_field, progress), out, encoder, **options)
+    return manifest, sources
 
 
 def _download(name: str, files: list[str]) -> Path:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gradmint_network.urls import is_private, parse_proxy, parse_url
+from gradmint_cli.logs import start_logging
+from gradmint_network.urls import is_private, needs_proxy, parse_proxy, parse_url
 from gradmint_protocol.errors import BadInput
+from gradmint_protocol.invite import Invite
 from gradmint_protocol.text import parse_toml
 from gradmint_protocol.units import parse_address, parse_mining_key, parse_tokens
 
@@ -34,6 +36,7 @@ class Parsed(click.ParamType):
 ADDRESS = Parsed("address", parse_address)
 TOKENS = Parsed("tokens", parse_tokens)  # give a default as text: "1.5"
 URL = Parsed("url", lambda text: parse_url(text) and text)
+INVITE = Parsed("invite", Invite.parse)
 MINING_KEY = Parsed("key", parse_mining_key)
 PROXY = Parsed("url", lambda text: parse_proxy(text) and text)
 
@@ -55,6 +58,10 @@ class Route:
         """`rpc_urls`, from an invite or a folder, are the ones in use unless --rpc was given."""
         from gradmint_network.transport import Transport
 
+        start_logging()
+        hosts = [parse_url(url).host for url in self.rpc_urls or rpc_urls]
+        if hosts and all(map(needs_proxy, hosts)) and not self.is_hidden:
+            raise BadInput(f"{hosts[0]} can be reached only through Tor or a proxy; add --tor or --proxy")
         with ExitStack() as stack:
             proxy = self.proxy
             if self.tor:
@@ -94,7 +101,7 @@ def changes_option(example: str) -> Callable[[Callable[..., Any]], Callable[...,
 
 
 def parse_changes(changes: Sequence[str]) -> dict[str, Any]:
-    return parse_toml("\n".join(changes), "--set, which takes lines such as work.steps=20,")
+    return parse_toml("\n".join(changes), "--set")
 
 
 def folder_option(default: Path, help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

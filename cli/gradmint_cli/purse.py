@@ -10,6 +10,7 @@ from eth_account.signers.local import LocalAccount
 from web3.types import TxReceipt
 
 from gradmint_cli.asking import unlock
+from gradmint_cli.hiding import require_cover
 from gradmint_cli.options import Route
 from gradmint_cli.output import say
 from gradmint_contracts import Relayed
@@ -18,7 +19,7 @@ from gradmint_contracts.sending import NoGas
 from gradmint_network.files import write_atomically
 from gradmint_network.keys import wallet_file
 from gradmint_network.run_view import RunView
-from gradmint_node.profile import PROFILE_FILE, Profile, read_profile
+from gradmint_node.profile import read_profiles
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.invite import Invite
@@ -41,7 +42,7 @@ class Purse:
         if amount == 0:
             raise BadInput("the amount is zero; give whole tokens, as in 12.5")
         if amount > (balance := self.network.token.balance_of(self.address)):
-            raise BadInput(f"the wallet holds only {format_tokens(balance)} tokens; give a smaller amount")
+            raise BadInput(f"the wallet holds only {format_tokens(balance)} tokens; send it more, or give less")
 
     def require_receiver(self, address: str) -> None:
         network = self.network
@@ -114,19 +115,11 @@ class Purse:
         return position.own + sum(deposits.values())
 
 
-def node_beside(wallet: Path, route: Route) -> Profile | None:
-    """The node whose folder holds the wallet. If it mines through a proxy, a direct route is refused."""
-    folder = wallet_file(wallet).parent
-    profile = read_profile(folder) if (folder / PROFILE_FILE).exists() else None
-    if profile and profile.routed and not route.is_hidden:
-        raise BadInput(f"the node in {folder} hides its address, and this would reveal it; add --tor or --proxy")
-    return profile
-
-
 @contextmanager
 def open_purse(invite: Invite, wallet: Path, address: str, route: Route) -> Iterator[Purse]:
-    node = node_beside(wallet, route)
-    nodes_urls = node.rpc_urls if node and node.invite.run == invite.run else ()
+    require_cover(wallet, route)
+    mined = read_profiles(wallet_file(wallet).parent)
+    nodes_urls = next((each.rpc_urls for each in mined if each.invite.run == invite.run), ())
     rpc_urls = route.rpc_urls or nodes_urls or invite.rpc_urls
     with route.open(address, rpc_urls) as transport:
         yield Purse(RunView(transport, invite, rpc_urls), wallet, address)

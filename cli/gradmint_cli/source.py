@@ -64,7 +64,7 @@ def _is_stopped(layout: Layout, stack: ExitStack) -> bool:
 def open_source(source: str, route: Route, mirrors: Sequence[str] = ()) -> Iterator[RunView]:
     with ExitStack() as stack:
         rpc_urls, folders, is_stopped = route.rpc_urls, list[Path](), False
-        if source.strip().startswith(PREFIX):
+        if PREFIX in source:
             invite = Invite.parse(source)
         else:
             layout = Layout(Path(source).expanduser())

@@ -5,15 +5,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gradmint_cli.options import Parsed, Route, route_options, wallet_option
+from gradmint_cli.options import Route, route_options, wallet_option
 from gradmint_cli.output import json_option
 from gradmint_network import keys
 from gradmint_protocol.invite import Invite
 
 if TYPE_CHECKING:
     from gradmint_cli.purse import Purse
-
-INVITE = Parsed("invite", Invite.parse)
 
 
 def chain_options(function: Callable[..., Any]) -> Callable[..., Any]:

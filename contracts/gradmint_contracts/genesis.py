@@ -113,7 +113,12 @@ class Genesis(Record):
         try:
             return cls.model_validate(table, context=AS_WRITTEN)
         except ValidationError as error:
-            raise BadInput(f"{path}: {explain(error)}") from None
+            cause, place = explain(error), error.errors()[0]["loc"]
+            if any(fault["loc"][2:] and fault["loc"][-1] in cls.model_fields for fault in error.errors()):
+                cause += "; it belongs above the first table"
+            elif error.errors()[0]["type"] == "tuple_type":
+                cause += f"; write [[{place[0]}]], with two brackets, above each"
+            raise BadInput(f"{path}: {cause}") from None
 
 
 def _created_address(sender: str, nonce: int) -> str:

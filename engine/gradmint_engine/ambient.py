@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -28,6 +29,15 @@ def plain_arithmetic(device: torch.device) -> Iterator[None]:
             stack.callback(setattr, products, "fp32_precision", precision)
             products.fp32_precision = "ieee"
         yield
+
+
+def check_device(name: str) -> None:
+    """For a daemon that may not need its device for hours. It takes none of a GPU's memory."""
+    if found := re.fullmatch("cuda(?::([0-9]{1,9}))?", name):
+        if int(found[1] or 0) >= (count := torch.cuda.device_count()):
+            raise EngineError(f"can't use the device {name!r} (there are {count} GPUs): choose auto, cpu or cuda:N")
+    elif name != "auto":
+        open_device(name)
 
 
 def open_device(name: str) -> torch.device:

@@ -46,9 +46,15 @@ def load_checkpoint(folder: Path) -> tuple[ModelConfig, list[Tensor]]:
 
 
 def save_checkpoint(
-    folder: Path, config: ModelConfig, weights: Sequence[Tensor], context_length: int, end_of_text: int | None = None
+    folder: Path,
+    config: ModelConfig,
+    weights: Sequence[Tensor],
+    sequence_length: int,
+    start_of_text: int | None = None,
+    end_of_text: int | None = None,
 ) -> None:
     """config.json and float32 safetensors. Generation stops at the token `end_of_text`, if there is one."""
+    context_length = max(sequence_length, config.context_length)
     scaling: dict[str, object] = {"rope_type": config.rope_scaling, "factor": config.rope_factor}
     if config.rope_scaling == "llama3":
         scaling["low_freq_factor"] = config.rope_low_frequency_factor
@@ -73,7 +79,7 @@ def save_checkpoint(
         "rope_theta": float(config.rope_theta),
         "rope_scaling": None if config.rope_scaling == "none" else scaling,
         "torch_dtype": "float32",
-        "bos_token_id": None,
+        "bos_token_id": start_of_text,
         "eos_token_id": end_of_text,
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -124,6 +130,7 @@ def _llama_config(settings: dict[str, Any]) -> ModelConfig:
         tied=_setting(settings, "tie_word_embeddings", bool, False),
         norm_epsilon=_setting(settings, "rms_norm_eps", float, 1e-6),
         rope_theta=_setting(settings, "rope_theta", float, 10000.0),
+        context_length=_setting(settings, "max_position_embeddings", int, 2048),
         rotate=True,
     )
     return _with_scaling(config, rope.get("rope_type", rope.get("type", "default")), settings)
@@ -136,14 +143,13 @@ def _with_scaling(config: ModelConfig, kind: object, settings: dict[str, Any]) -
         return replace(config, rope_scaling="linear", rope_factor=_setting(settings, "factor", float))
     if kind != "llama3":
         raise EngineError(f"rotary scaling {kind!r} is not supported, only linear and llama3")
-    context_length = _setting(settings, "max_position_embeddings", int, 2048)
     return replace(
         config,
         rope_scaling="llama3",
         rope_factor=_setting(settings, "factor", float),
         rope_low_frequency_factor=_setting(settings, "low_freq_factor", float),
         rope_high_frequency_factor=_setting(settings, "high_freq_factor", float),
-        rope_original_length=_setting(settings, "original_max_position_embeddings", int, context_length),
+        rope_original_length=_setting(settings, "original_max_position_embeddings", int, config.context_length),
     )
 
 

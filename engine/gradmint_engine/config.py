@@ -49,6 +49,7 @@ class ModelConfig:
     rope_low_frequency_factor: float = 1.0
     rope_high_frequency_factor: float = 4.0
     rope_original_length: int = 8192
+    context_length: int = 0  # what an imported checkpoint was trained for; only exports use it
     rotate: bool = False  # tames the outliers of pretrained weights; true for imported checkpoints
 
 
@@ -124,6 +125,7 @@ def check_bounds(config: ModelConfig, sequence_length: int, rows: int) -> None:
         _check_range(name, getattr(config, name), 1, most)
     for name, (low, high) in NUMBER_LIMITS.items():
         _check_range(name, getattr(config, name), low, high)
+    _check_range("context_length", config.context_length, 0, 2**32)
     if config.heads % config.kv_heads:
         raise EngineError(f"heads ({config.heads}) must be a multiple of kv_heads ({config.kv_heads})")
     if config.head_size % 2:

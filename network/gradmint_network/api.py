@@ -104,4 +104,5 @@ class Status(Record):
     gas_wei: str
     blob_bytes: Count
     backlog: Count
+    fault: str | None
     runs: tuple[RunStatus, ...]

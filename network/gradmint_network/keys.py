@@ -112,7 +112,10 @@ def read_keystore(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             keystore = json.loads(file.read(MAX_KEYSTORE_BYTES))
     except FileNotFoundError:
-        raise BadInput(f"there is no wallet at {path}; make one with 'gradmint wallet new', or give --wallet") from None
+        nearby = " or ".join(f"--wallet {found.parent}" for found in sorted(path.parent.glob(f"*/{WALLET_FILE}"))[:3])
+        raise BadInput(
+            f"there is no wallet at {path}; give {nearby or '--wallet'}, or make one with 'gradmint wallet new'"
+        ) from None
     except (ValueError, RecursionError):
         raise _not_a_keystore(path) from None
     if not isinstance(keystore, dict) or keystore.get("version") != 3:

@@ -60,7 +60,7 @@ class RunView:
         # With confirmations to wait for, a reorganisation can change a block and keep its number.
         if seen is None or seen[0] != block or self.network.confirmations:
             if self.network.first_block > block or self.run.id.number >= self.network.run_count(block):
-                raise Unreachable("the run's creation is not confirmed yet; wait a few blocks")
+                raise Unreachable(f"the run's creation is not confirmed yet; wait {self.network.confirmations} blocks")
             seen = self._seen = block, self.run.state(block), self.network.stakes.committee(block)
         return seen
 
@@ -84,7 +84,11 @@ class RunView:
     @cached_property
     def spec(self) -> Spec:
         state = self.state()
-        spec = Spec.load(self.fetch, state.spec, SPEC_LIMIT_BYTES)
+        try:
+            spec = Spec.load(self.fetch, state.spec, SPEC_LIMIT_BYTES)
+        except Unreachable as error:
+            where = "its validators are down, or none has what 'run create --publish' wrote"
+            raise type(error)(f"the run's spec can't be had, so {where} ({error})") from None
         if spec.terms != state.terms or spec.hash() != state.spec:
             raise CheckFailed("the run's spec is not the one whose terms the contract checked; don't join this run")
         return spec

@@ -1,5 +1,7 @@
 """Fetches a blob by its hash from wherever it can be had."""
 
+import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
@@ -11,9 +13,11 @@ from gradmint_network.transport import Damaged, Transport
 from gradmint_protocol.errors import GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
 
+log = logging.getLogger(__name__)
 PATIENCE_S = 3.0
 BRISK_BYTES_PER_S = 256 << 10
 MAX_RACING = 3
+REPORT_S = 15.0
 Answer = bytes | Fault | None
 
 
@@ -58,7 +62,11 @@ class Sources:
     def _race(self, address: Hash, limit_bytes: int, urls: Sequence[str]) -> Iterator[tuple[str, Answer]]:
         """One server at a time, but the next is asked too while little arrives, so that none can hold a caller up."""
         waiting, running, is_slow = list(urls), dict[Future[Answer], str](), False
+        report_at, before = time.monotonic() + REPORT_S, self._transport.received_bytes
         while waiting or running:
+            if time.monotonic() > report_at:
+                megabytes, report_at = (self._transport.received_bytes - before) / 1e6, report_at + REPORT_S
+                log.info("downloading: %.0f MB so far, of at most %.0f", megabytes, limit_bytes / 1e6)
             if waiting and (is_slow or not running):
                 url, scratch = waiting.pop(0), None if running else self._scratch
                 download = partial(self._transport.download, url.rstrip("/"), address, limit_bytes, scratch)

@@ -147,6 +147,7 @@ class _Tor:
             if done:
                 return
             if progress != last:
+                log.info("Tor is connecting: %s%%", progress)
                 last, deadline = progress, time.monotonic() + STALL_S
             if time.monotonic() > deadline:
                 raise Unreachable(
@@ -229,6 +230,7 @@ def onion_service(folder: Path, port: int) -> Iterator[str]:
     key = _expanded(ed25519_key(folder / ONION_KEY_FILE).private_bytes_raw())
 
     def publish(controller: Controller) -> None:
+        log.info("publishing the onion service, which can take a minute")
         controller.create_ephemeral_hidden_service(
             {80: f"127.0.0.1:{port}"}, "ED25519-V3", key, await_publication=True, timeout=PUBLISH_S
         )

@@ -161,7 +161,7 @@ class Transport:
             raise Unreachable(f"{target.origin} stalled; check the connection and try again") from None
         except FAULTS as error:
             kind = Unreachable if isinstance(error, httpcore.ConnectError | httpcore.ProxyError) else Cut
-            raise kind(f"can't reach {target.origin}: {str(error)[:200]}; check the address and the link") from None
+            raise kind(f"can't reach {target.origin}: {str(error)[:200]}; it or your link may be down") from None
         finally:
             current_call.reset(token)
 

@@ -46,19 +46,19 @@ class Clerk:
     account: LocalAccount | None
     payout: str | None
 
-    def update(self, state: RunState) -> None:
+    def update(self, state: RunState, is_last: bool = False) -> None:
         verdicts = self.history.collect(self.view, self.delegation.miner, state.round)
         for verdict in verdicts:
             log.info("round %d: %s", verdict.round, describe(verdict))
         if any(verdict.outcome is Outcome.VESTED for verdict in verdicts):
             self.history.set("unsaved", 1)
-        if not (state.closed or self.history.number("unsaved")):
+        if not (is_last or self.history.number("unsaved")):
             return
         if pay := self.view.pay(state, self.delegation.wallet):
             # With this the pay can be claimed even if every validator is gone.
             saved = SavedProof(invite=self.view.invite, pay=pay)
             write_atomically(proof_path(self.folder, self.view.run.id, self.delegation.wallet), saved.encode())
-            if self.account and (state.closed or state.round >= self.history.number("next_claim")):
+            if self.account and (is_last or state.round >= self.history.number("next_claim")):
                 self._claim(state, self.account, pay)
         self.history.set("unsaved", 0)
 
@@ -66,4 +66,6 @@ class Clerk:
         if amount := self.view.run.claimable(pay):
             self.view.relay(self.view.run.sign_claim(account, pay, self.payout))
             self.history.set("next_claim", state.round + CLAIM_ROUNDS)
-            log.info("claimed %s tokens for %s", format_tokens(amount), self.payout or account.address)
+            retained = 0 if state.closed else pay.pay.retained
+            kept = f"; {format_tokens(retained)} are kept as bond" if retained else ""
+            log.info("claimed %s tokens for %s%s", format_tokens(amount), self.payout or account.address, kept)

@@ -2,15 +2,16 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from gradmint_contracts.state import RunState
+from gradmint_engine.ambient import check_device
 from gradmint_network.blobs import BlobCache
 from gradmint_network.calls import LONGEST_PAUSE_SECONDS, persist
-from gradmint_network.files import write_atomically
 from gradmint_network.keys import mining_key, service_wallet
 from gradmint_network.run_view import RunView
 from gradmint_network.transport import Transport
@@ -18,7 +19,7 @@ from gradmint_node.clerk import Clerk
 from gradmint_node.history import run_folder
 from gradmint_node.hours import Hours
 from gradmint_node.miner import Miner
-from gradmint_node.profile import PROFILE_FILE, Profile
+from gradmint_node.profile import Profile
 from gradmint_node.rig import Hardware
 from gradmint_protocol.errors import BadInput, GradmintError
 from gradmint_protocol.invite import Invite
@@ -38,11 +39,10 @@ class Setup:
     mirrors: tuple[str, ...] = ()
     payout: str | None = None
     delegation: Delegation | None = None
-    routed: bool = False
 
 
 def mine(setup: Setup, transport: Transport, stop: threading.Event, make_miner: Callable[..., Miner] = Miner) -> None:
-    """Returns when the run has closed and the pay is claimed, or when stopped."""
+    """Returns when stopped, or with the pay claimed once the run has closed or the wallet has its bond back."""
     run, key = setup.invite.run, mining_key(setup.folder)
     public = key.public_key().public_bytes_raw()
     account = None if setup.delegation else service_wallet(setup.folder)
@@ -51,10 +51,12 @@ def mine(setup: Setup, transport: Transport, stop: threading.Event, make_miner: 
         raise BadInput(
             f"the delegation is not for this run and key; make one with 'wallet delegate INVITE {public.hex()}'"
         )
+    for device in setup.hardware.devices:
+        check_device(device)
     profile = Profile(
-        invite=setup.invite, rpc_urls=setup.rpc_urls, wallet=delegation.wallet, miner=public, routed=setup.routed
+        invite=setup.invite, rpc_urls=setup.rpc_urls, wallet=delegation.wallet, miner=public, started_ns=time.time_ns()
     )
-    write_atomically(setup.folder / PROFILE_FILE, profile.encode())
+    profile.save(setup.folder)
     log.info("mining for wallet %s with key %s", delegation.wallet, public.hex())
 
     def connect() -> RunView:
@@ -64,37 +66,56 @@ def mine(setup: Setup, transport: Transport, stop: threading.Event, make_miner: 
         return view
 
     if view := persist(connect, stop):
+        setup.hours.check_fits(view.spec.timing.job_seconds)
         miner = make_miner(view, key, delegation, run_folder(setup.folder, run), setup.hardware, setup.hours, stop)
-        _work(miner, Clerk(view, miner.history, setup.folder, delegation, account, setup.payout))
+        _Shift(miner, Clerk(view, miner.history, setup.folder, delegation, account, setup.payout)).work()
 
 
-def _work(miner: Miner, clerk: Clerk) -> None:
-    view, stop = miner.view, miner.stop
-    clerking = threading.Thread()
+class _Shift:
+    """Decides, round after round, whether the miner works, rests or is done."""
 
-    def next_round() -> RunState:
-        nonlocal clerking
-        state = view.state()
-        if state.closed:
+    def __init__(self, miner: Miner, clerk: Clerk) -> None:
+        self._miner, self._clerk, self._clerking = miner, clerk, threading.Thread()
+        self._has_unbonded, self._rests_because = False, ""
+
+    def work(self) -> None:
+        miner = self._miner
+        while not miner.stop.is_set() and not (ended := persist(self._next_round, miner.stop)):
+            pass
+        miner.rest()
+        if not miner.stop.is_set() and ended:
+            if self._clerking.is_alive():
+                self._clerking.join()
+            persist(lambda: self._clerk.update(ended, is_last=True), miner.stop, GradmintError)
+            log.info("the run has ended" if ended.closed else "the wallet has its bond back, so mining has ended")
+
+    def _next_round(self) -> RunState | None:
+        """The run's state if there is no more to do."""
+        miner, view = self._miner, self._miner.view
+        block, state, _ = view.look()
+        is_leaving = view.run.position(miner.delegation.wallet, block).leaving
+        if state.closed or (self._has_unbonded and not is_leaving):
             return state
-        if not clerking.is_alive():
-            clerking = threading.Thread(target=_try_clerk, args=(clerk, state), daemon=True)
-            clerking.start()
-        if miner.carried or miner.hours.allow(datetime.now(), view.spec.timing.job_seconds) or _is_seated(miner, state):
+        self._has_unbonded = is_leaving
+        if not self._clerking.is_alive():
+            self._clerking = threading.Thread(target=_try_clerk, args=(self._clerk, state), daemon=True)
+            self._clerking.start()
+        may_start = not is_leaving and miner.hours.allow(datetime.now(), view.spec.timing.job_seconds)
+        if may_start or miner.carried or _is_seated(miner, state):
+            self._rests_because = ""
             miner.mine_round(state)
+        elif is_leaving:
+            self._rest("the wallet has asked for its bond, which comes back once its work has vested")
         else:
-            miner.rest()
-            stop.wait(min(LONGEST_PAUSE_SECONDS, view.spec.timing.job_seconds))
-        return state
+            self._rest(f"no job would end within --hours; mining starts at {miner.hours.start:%H:%M}")
+        return None
 
-    while (state := persist(next_round, stop)) and not state.closed:
-        pass
-    miner.rest()
-    if state:
-        if clerking.is_alive():
-            clerking.join()
-        persist(lambda: clerk.update(state), stop, GradmintError)
-        log.info("the run has ended")
+    def _rest(self, reason: str) -> None:
+        if reason != self._rests_because:
+            log.info("resting: %s", reason)
+        self._rests_because = reason
+        self._miner.rest()
+        self._miner.stop.wait(min(LONGEST_PAUSE_SECONDS, 10 * self._miner.view.spec.timing.poll_seconds))
 
 
 def _is_seated(miner: Miner, state: RunState) -> bool:
@@ -105,4 +126,4 @@ def _try_clerk(clerk: Clerk, state: RunState) -> None:
     try:
         clerk.update(state)
     except (GradmintError, OSError) as error:
-        log.info("verdicts and pay will be collected next round: %s", error)
+        log.debug("verdicts and pay will be collected next round: %s", error)

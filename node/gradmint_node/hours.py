@@ -24,6 +24,10 @@ class Hours:
             raise BadInput(f"{text!r} is not a span of hours; write it like 23:00-07:00") from None
         return cls(start.time(), end.time())
 
+    def check_fits(self, job_seconds: float) -> None:
+        if not self.allow(datetime.combine(datetime.now(), self.start), job_seconds):
+            raise BadInput(f"a job of this run takes {timedelta(seconds=round(job_seconds))}; give longer --hours")
+
     def allow(self, now: datetime, seconds: float = 0) -> bool:
         """Whether work that starts now and takes this long stays within the hours."""
         day, start = timedelta(days=1), datetime.combine(now.date(), self.start)

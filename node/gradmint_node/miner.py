@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache, partial
@@ -85,7 +86,8 @@ class Miner:
             return None
         try:
             task = Task(self.rig.workshop, self.job(state, seat))
-            log.info("round %d: training on %s tokens", state.round, f"{task.spec.work.tokens(seat.size):,}")
+            standing = f"at size {seat.size}" if seat.bonded else "as a newcomer, whose pay fills its bond"
+            log.info("round %d: %s", state.round, f"training on {task.spec.work.tokens(seat.size):,} tokens {standing}")
             began = time.monotonic()
             with prefetching(task):
                 finished = self.rig.train(task, carried, self.learner, self._watcher(state, seat))
@@ -177,6 +179,7 @@ class Miner:
     def _await_settlement(self, state: RunState, courier: Courier, ticket: Ticket, owes_opening: bool) -> None:
         timing = self.view.spec.timing
         told, give_up = time.monotonic(), float("inf")
+        reminded = told if state.funds else float("-inf")
         while (latest := self._look(state)).summary == state.summary and not latest.closed:
             now = time.monotonic()
             if latest.seal:
@@ -194,4 +197,17 @@ class Miner:
                 told = now
                 if not is_quorum(self.view.committee(), courier.receipts):
                     log.warning("round %d: still trying: %s", state.round, "; ".join(set(courier.faults.values())))
+            if now - reminded > PROGRESS_SECONDS:
+                reminded = now
+                log.info("round %d: waiting for %s", state.round, self._awaited(latest, owes_opening, courier))
             time.sleep(timing.poll_seconds)
+
+    def _awaited(self, state: RunState, has_committed: bool, courier: Courier) -> str:
+        if courier.faults and not is_quorum(self.view.committee(), courier.receipts):
+            return "validators that don't answer"
+        if has_committed:
+            return "the validators' audits and merge" if state.seal else "the other miners"
+        with suppress(Unreachable):
+            if state.summary and self.view.summary(state.summary).progress >= self.view.spec.work.rounds:
+                return "the last pay to vest, since training is done"
+        return "a seat in the next round" if state.funds > state.pay_total else "the run to be funded"

@@ -1,27 +1,29 @@
-"""What a node's folder says of the run that it last mined, for commands that report on it."""
+"""What a node's folder says of the runs that it has mined, for commands that report on them."""
 
 from pathlib import Path
 from typing import Literal
 
-from gradmint_protocol.errors import BadInput
+from gradmint_network.files import write_atomically
+from gradmint_node.history import run_folder
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.records import Address, MiningKey, Record
 
-PROFILE_FILE = "node.json"
+PROFILE_FILE = "profile.json"
 
 
 class Profile(Record):
-    """`routed` means through Tor or a proxy, so that nothing later dials out directly for this identity."""
-
     version: Literal[1] = 1
     invite: Invite
     rpc_urls: tuple[str, ...]
     wallet: Address
     miner: MiningKey
-    routed: bool
+    started_ns: int
+
+    def save(self, folder: Path) -> None:
+        write_atomically(run_folder(folder, self.invite.run) / PROFILE_FILE, self.encode())
 
 
-def read_profile(folder: Path) -> Profile:
-    if not (folder / PROFILE_FILE).is_file():
-        raise BadInput(f"no node has run in {folder}; start one with 'gradmint node run', or give its --dir")
-    return Profile.decode((folder / PROFILE_FILE).read_bytes())
+def read_profiles(folder: Path) -> list[Profile]:
+    """The latest first."""
+    found = (Profile.decode(path.read_bytes()) for path in folder.glob(f"runs/*/{PROFILE_FILE}"))
+    return sorted(found, key=lambda profile: -profile.started_ns)

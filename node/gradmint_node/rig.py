@@ -39,6 +39,10 @@ class Hardware:
     max_checkpoint_bytes: int | None = None
     size: int | None = None
 
+    @property
+    def devices(self) -> list[str]:
+        return [name.strip() for name in self.device.split(",")]
+
 
 def trial_step_seconds(engine: Engine, work: Work, state: State, lanes: int, size: int) -> float:
     """A step on random tokens, which moves no weight."""
@@ -72,14 +76,15 @@ class _Attended(Learner):
 class Rig:
     def __init__(self, spec: Spec, fetch: Fetch, hardware: Hardware, folder: Path) -> None:
         self._spec, self._hardware, self._folder, self._saved = spec, hardware, folder, folder / "model"
+        log.info("testing that this machine computes the right bits")
         self.workshop = Workshop(spec, fetch, proven_engine(spec, hardware.device, hardware.max_vram_bytes))
-        self.lanes = len(hardware.device.split(","))
+        self.lanes = len(hardware.devices)
         self.storage = self._storage()
         self._restore()
         self._pace = None if hardware.size or spec.work.max_size <= self.lanes else self._measure()
         self._step_seconds: list[float] = []
         self.size = self._pace.size(spec) if self._pace else hardware.size or spec.work.max_size
-        log.info("training on %s (%s) at size %d", self.workshop.engine.device, self.workshop.engine.backend, self.size)
+        log.info("using %s, which can take jobs of size %d", self.workshop.engine.backend, self.size)
 
     def _storage(self) -> Storage:
         parameters, state = parameter_count(self.workshop.config), state_bytes(self.workshop.config)

@@ -13,6 +13,7 @@ from gradmint_protocol.records import Record
 PREFIX = "gradmint:"
 MAX_CHARACTERS = 4096
 CHECKSUM_BYTES = 4
+WRAPPING = "\"'`“”‘’<>‹›«».,"  # what is copied along with one
 HttpUrl = Annotated[str, Field(pattern=r"^https?://[!-~]+$", max_length=500)]
 
 
@@ -27,7 +28,7 @@ class Invite(Record):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        text = "".join(text.split())  # chat programs and mail wrap long lines
+        text = "".join(text.split()).strip(WRAPPING)  # chat programs and mail wrap long lines
         if not text.startswith(PREFIX) or len(text) > MAX_CHARACTERS:
             raise BadInput(f"{text[:60]!r} is not an invite; one starts with '{PREFIX}' and comes from 'run invite'")
         damaged = BadInput("the invite is cut short or mistyped; copy it again in full")

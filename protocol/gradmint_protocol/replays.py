@@ -57,7 +57,7 @@ class Replays:
             if stint.jobs and stint.last_round <= book.round:
                 rate = replay_rate(self.spec.terms, stint.jobs * self.spec.job_pay(stint.size), stint.own_bond)
                 if stint.last_round == book.round and (rate == 1 or not can_draw):
-                    why = "its bond is too small for a draw" if rate == 1 else "too few validators could draw"
+                    why = "its own bond is too small to spare it" if rate == 1 else "too few validators could draw"
                     self.force(stint, Cause.DRAWN, why)
                 elif rate < 1:
                     by_chance.append((stint, rate))

@@ -33,7 +33,8 @@ def check_corpus_size(work: Work, training_tokens: int, held_out_tokens: int) ->
     if training_tokens < needed or held_out_tokens <= work.sequence_length:
         raise BadInput(
             f"the corpus is too small: it has {training_tokens:,} training and {held_out_tokens:,} held-out tokens, and"
-            f" this run needs {needed:,} and {work.sequence_length + 1:,}; give it more text"
+            f" this run needs {needed:,} and {work.sequence_length + 1:,}; give it more text, or lower"
+            " work.max_size, steps, rows or sequence_length"
         )
 
 

@@ -32,6 +32,7 @@ class Model(Record):
     rope_low_frequency_factor: float = 1.0
     rope_high_frequency_factor: float = 4.0
     rope_original_length: int = 8192
+    context_length: Count = 0
     rotate: bool = False
 
 

@@ -1,5 +1,6 @@
 """Text that comes from outside: a person's small files, and strangers' words on their way to a screen."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -27,7 +28,16 @@ def read_text(path: Path, limit_bytes: int, what: str) -> str:
 
 
 def parse_toml(text: str, origin: object, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    def unless_thousands(number: str) -> Any:
+        if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9][0-9]0", number):
+            either = f"{float(number):g} or {number.replace('.', '')}"
+            raise BadInput(f"{origin}: {number} means different amounts in different countries; write {either}")
+        return parse_float(number)
+
     try:
-        return tomllib.loads(text, parse_float=parse_float)
+        return tomllib.loads(text, parse_float=unless_thousands)
     except (ValueError, ArithmeticError, RecursionError) as error:
-        raise BadInput(f"{origin} is not valid TOML: {error}") from None
+        place = re.search(r"at line ([0-9]+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip()[:80] if place else ""
+        cure = "; use straight quotes, plain spaces, and / in paths" * (not line.isascii() or "\\" in line)
+        raise BadInput(f"{origin} is not valid TOML: {error}" + f" in: {line}{cure}" * bool(line)) from None

@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
+from gradmint_cli.hiding import keep_cover
+from gradmint_cli.options import Route
 from gradmint_contracts.events import Challenged
-from gradmint_node.profile import PROFILE_FILE, read_profile
 from gradmint_protocol.bookkeeper import Bookkeeper
 from gradmint_protocol.hashing import digest
 from gradmint_protocol.reports import Evidence
@@ -113,7 +114,7 @@ def test_a_wallet_that_should_not_or_cannot_challenge_is_refused_before_the_repl
     wallet = shutil.copytree(small_devnet.folder / "miners" / "0", tmp_path / "node")
     options = 3, history.honest, "--challenge", "--yes", "--wallet", wallet
     assert "more than the wallet holds" in audit(history, *options, status=2).text
-    (wallet / PROFILE_FILE).write_bytes(read_profile(wallet).but(routed=True).encode())
+    keep_cover(wallet, Route(tor=True))
     assert "add --tor" in audit(history, *options, status=2).text
 
 

@@ -135,3 +135,14 @@ def test_extremes_give_a_plan(arguments, capsys):
 def test_bad_input_gets_one_line_with_its_cause(arguments, cause):
     printed = call("plan", *arguments.split(), status=2)
     assert printed.document is None and len(printed.text.splitlines()) == 1 and cause in printed.text
+
+
+def test_a_spec_or_a_number_of_rounds_sets_the_runs_length(tmp_path):
+    by_tokens = plan("--tokens", "200b")
+    by_rounds = plan("--set", f"work.rounds={by_tokens['rounds']}")
+    assert by_rounds["seconds"] == by_tokens["seconds"]
+    assert by_rounds["cost"]["multiple"] == pytest.approx(by_tokens["cost"]["multiple"], rel=0.01)
+    assert "only one" in call("plan", "--tokens", "1t", "--set", "work.rounds=9", status=2).text
+    (tmp_path / "run.toml").write_text('preset = "135m"\ndata = "corpus"\nmodel.layers = 15\nwork.rounds = 7')
+    found = plan(tmp_path / "run.toml")
+    assert (found["rounds"], found["parameters"] // 10**6) == (7, 81)

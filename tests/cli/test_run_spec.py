@@ -12,6 +12,7 @@ from gradmint_protocol.presets import PRESETS
 from gradmint_protocol.records import Record
 from support.commands import call
 from support.devnet import TINY, prose
+from support.llamas import tiny_llama
 
 LEAST = 'preset = "nano"\ndata = "text.txt"\n'
 SMALL = LEAST + "".join(f"{key} = {value}\n" for key, value in TINY.items())
@@ -31,8 +32,9 @@ def read(text, encoding="utf-8"):
 def test_init_writes_every_setting_of_a_preset_with_a_comment(name):
     call("run", "init", "--preset", name)
     preset, file, text = PRESETS[name], read_spec_file(Path("run.toml")), Path("run.toml").read_text("utf-8")
-    assert file.settings.encode() == preset.settings.encode() and file.model == (preset.model or preset.tokenizer)
-    for key, value in preset.settings:
+    settings = preset.settings if preset.model else preset.settings.but(name="SmolLM2-135M, continued")
+    assert file.settings.encode() == settings.encode() and file.model == (preset.model or preset.tokenizer)
+    for key, value in settings:
         written = tomllib.loads(text)[key]
         assert written.keys() == dict(value).keys() if isinstance(value, Record) else written == value
     lines = text.splitlines()
@@ -82,7 +84,12 @@ def test_a_file_saved_on_windows_reads_the_same():
         (LEAST + "work = 3", "work: "),
         (LEAST + "[work]\nsteps = 0", "work.steps: "),
         (LEAST + "[work]\nsteps = true", "work.steps: "),
-        (LEAST + "[work]\nrounds = 1.000", "work.rounds: "),
+        (LEAST + "[work]\nrounds = 1.000", "write 1 or 1000"),
+        (LEAST + "[work]\nrounds = 2.0", "work.rounds: "),
+        (LEAST + "[pay]\nminimum_bond = 2.500", "write 2.5 or 2500"),
+        (LEAST + "name = “mine”", "“mine”; use straight quotes"),
+        (LEAST + 'checkpoint = "C:\\Users"', "/ in paths"),
+        (LEAST + 'checkpoint = "models\\tiny"', "write paths with /"),
         (LEAST + "[work]\nrounds = 1,000", "line 4"),
         (LEAST + "[recipe]\nmuon_rate = nan", "recipe.muon_rate: "),
         (LEAST + "a = " + "[" * 5000, "not valid TOML"),
@@ -115,3 +122,13 @@ def test_try_fails_when_the_model_gets_worse_or_has_no_data():
     prose(Path("text.txt"))
     found = call("run", "try", "--rounds", 1, "--miners", 1, "--steps", 2, status=1)
     assert not found.document["improved"] and "lower rates" in found.text
+
+
+@pytest.mark.parametrize(("tokenizer", "status"), [("llama", 0), ("other", 2), ("bytes", 2)])
+def test_a_checkpoint_is_continued_only_on_text_in_its_own_tokens(tokenizer, status):
+    tiny_llama(Path("llama"))
+    tiny_llama(Path("other"), "types", 300)
+    call("data", "prepare", prose(Path("text.txt")), "--out", "corpus", "--tokenizer", tokenizer)
+    work = "sequence_length = 16, rows = 4, steps = 4, held_out_rows = 8"
+    read(f'preset = "continue"\ndata = "corpus"\ncheckpoint = "llama"\nwork = {{ {work} }}')
+    assert ("another model" in call("run", "try", "--rounds", 1, status=status).text) == bool(status)

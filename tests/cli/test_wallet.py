@@ -12,17 +12,19 @@ from fastapi import HTTPException
 
 from gradmint_cli import main
 from gradmint_cli.devnet.chain import ChainServer, EmbeddedChain
+from gradmint_cli.hiding import keep_cover
+from gradmint_cli.options import Route
 from gradmint_contracts import Chain, Network, Relayed, deploy
 from gradmint_contracts.chain import address_of
 from gradmint_network import keys
 from gradmint_network.api import Intake, run_path
 from gradmint_network.server import make_app, serving
-from gradmint_node.profile import PROFILE_FILE, Profile
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.messages import Delegation, delegation_holds
 from gradmint_protocol.records import NOBODY, TOKEN
+from support.commands import call
 from support.deployment import (
     CREATOR,
     DAY_S,
@@ -217,14 +219,13 @@ def test_unbond_is_the_way_out_of_a_dead_run(gradmint, world):
 
 def test_the_wallet_of_a_hidden_node_is_not_used_in_the_open(gradmint, world, tmp_path):
     gradmint("wallet", "show", who=MINER)
-    invite = Invite.parse(world.invite)
-    profile = Profile(invite=invite, rpc_urls=(), wallet=address_of(MINER), miner=bytes(32), routed=True)
-    (tmp_path / MINER.address / PROFILE_FILE).write_bytes(profile.encode())
+    keep_cover(tmp_path / MINER.address, Route(tor=True))
     assert "--tor" in gradmint("wallet", "show", world.invite, who=MINER, status=2)
 
 
 def test_delegate(gradmint, world):
-    printed = gradmint("wallet", "delegate", world.invite, "ab" * 32, "--last-round", 9, who=MINER)
+    printed = gradmint("wallet", "delegate", world.invite, "ab" * 32, "--last-round", 9, "--yes", who=MINER)
+    assert "for good" in gradmint("wallet", "delegate", world.invite, "ab" * 32, who=MINER, status=2)
     delegation = Delegation(**printed)
     assert (delegation.wallet, delegation.miner, delegation.last_round) == (address_of(MINER), b"\xab" * 32, 9)
     assert delegation_holds(world.run.id, delegation)
@@ -240,3 +241,18 @@ def test_network_deploy(gradmint, world, tmp_path):
     network = Network(world.network.chain, deployed["network"])
     assert network.token.address == deployed["token"].lower()
     assert network.stakes.status(OTHER.address).stake == int(deployed["staked"]) == 240_000_000 * TOKEN
+    for url, cause in (("http://0.0.0.0:8640", "others reach"), ("http://v.example:86400", "not a usable URL")):
+        genesis.write_text(f'[[validators]]\naddress = "{OTHER.address}"\nstake = 240e6\nurl = "{url}"')
+        assert cause in gradmint("network", "deploy", genesis, "--rpc", world.rpc_url, who=MINER, status=2)
+
+
+def test_a_key_in_another_encoding_is_named_and_a_missing_wallet_points_to_the_nodes(tmp_path):
+    (tmp_path / "key.txt").write_text("ab" * 32, "utf-16")
+    assert "save it as UTF-8" in call("wallet", "import", tmp_path / "key.txt", status=2).text
+    keys.service_wallet(tmp_path / "node")
+    assert f"--wallet {tmp_path}/node" in call("wallet", "show", "--wallet", tmp_path / "wallet.json", status=2).text
+
+
+@pytest.mark.parametrize("wrapped", ['"{}"', "“{}”", "`{}`", "<{}>", "{}."])
+def test_an_invite_is_read_with_what_was_copied_around_it(world, wrapped):
+    assert Invite.parse(wrapped.format(world.invite)) == Invite.parse(world.invite)

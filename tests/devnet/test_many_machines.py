@@ -87,7 +87,7 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
             wait_until(lambda: f"round {round} is settled" in (folders[1] / "log").read_text(), f"round {round}", 150)
 
         worker = start_worker()
-        ask(machines[3], "validator", "join", invite, "--dir", folders[3], "--stake", 500_000, "--url", urls[3])
+        ask(machines[3], "validator", "join", invite, "--dir", folders[3], "--stake", 500_000, "--url", urls[3], "-y")
         node = tmp_path / "node"
         miner = serve(miner_host, tmp_path / "node.log", "node", "run", invite, "--dir", node, prefix=skewed(-3))
 
@@ -116,4 +116,4 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         assert {ask(hub, "validator", "status", "--url", url)["runs"][0]["phase"] for url in urls} == {"closed"}
         assert "gradmint_gas_wei" in hub.run([*CURL, f"{urls[0]}/metrics"]).stdout
         ask(miner_host, "verify", invite, "--sample", 1)
-        assert int(ask(machines[3], "validator", "leave", invite, "--dir", folders[3])["unlocks_at"]) > 0
+        assert int(ask(machines[3], "validator", "leave", invite, "--dir", folders[3], "-y")["unlocks_at"]) > 0

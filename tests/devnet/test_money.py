@@ -1,7 +1,5 @@
 """Challenges, bonds and claims, carried through by a live validator."""
 
-import signal
-
 from support.devnet import as_json, running_devnet
 from support.ports import wait_until
 
@@ -23,10 +21,8 @@ def test_a_false_challenge_pays_for_its_replay_and_a_gasless_miner_leaves_with_e
         assert int(before["balance"]) - int(holdings(creator)["balance"]) == 32 * 256 * 10**13
 
         as_json("wallet", "unbond", invite, "--wallet", node, "--yes")
-        wait_until(lambda: holdings(node)["bonded"] == "0", "the bond's release", 120)
-        devnet.signal("miner-0", signal.SIGSTOP)  # stopped, so that it claims and earns nothing more meanwhile
-        left = holdings(node)
-        assert int(left["balance"]) >= int(miner["bonded"]) > 0
-        if int(left["claimable"]):
-            as_json("wallet", "claim", invite, "--wallet", node, "--yes")
-            assert int(holdings(node)["balance"]) >= int(left["balance"]) + int(left["claimable"])
+        log = tmp_path / "logs" / "miner-0.log"
+        wait_until(lambda: "mining has ended" in log.read_text(), "the node to stop by itself", 120)
+        left, status = holdings(node), as_json("node", "status", "--dir", node)
+        assert left["bonded"] == left["claimable"] == status["bond"] == status["vesting"] == "0"
+        assert int(left["balance"]) == int(miner["bonded"]) + int(status["earned"])

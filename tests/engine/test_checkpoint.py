@@ -172,3 +172,10 @@ def test_an_index_cannot_point_outside_its_folder(tmp_path, name):
     (tmp_path / "model/model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(EngineError, match="not a file in that folder"):
         load_checkpoint(tmp_path / "model")
+
+
+def test_an_export_keeps_the_checkpoints_context_and_names_its_special_tokens(tmp_path):
+    write(tmp_path, max_position_embeddings=8192)
+    save_checkpoint(tmp_path / "saved", *load_checkpoint(tmp_path), LENGTH, 1, 2)
+    saved = json.loads((tmp_path / "saved" / "config.json").read_text())
+    assert [saved[name] for name in ("max_position_embeddings", "bos_token_id", "eos_token_id")] == [8192, 1, 2]

@@ -1,5 +1,6 @@
 """Nodes that a user starts beside a running network."""
 
+import json
 import signal
 import stat
 import subprocess
@@ -8,9 +9,11 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from gradmint_node.profile import Profile
 from gradmint_protocol.chain import RunId
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.records import NOBODY
+from support.commands import call
 from support.devnet import GRADMINT, as_json, gradmint, running_devnet
 from support.ports import free_port, wait_until
 
@@ -23,7 +26,8 @@ def test_two_rigs_share_a_wallet_stop_cleanly_and_keep_their_hours(tmp_path):
         gradmint("wallet", "bond", invite, 100, "--wallet", wallet, "--yes")
         for rig in rigs:
             key = as_json("node", "key", "--dir", rig)["key"]
-            (rig / "delegation.json").write_text(gradmint("wallet", "delegate", invite, key, "--wallet", wallet).stdout)
+            delegation = call("wallet", "delegate", invite, key, "--wallet", wallet, "--yes").document
+            (rig / "delegation.json").write_text(json.dumps(delegation))
             options = ["--delegation", rig / "delegation.json", *(["--hours", later] if rig.name == "asleep" else [])]
             log = stack.enter_context((rig / "log").open("w"))
             nodes.append(subprocess.Popen([*GRADMINT, "node", "run", invite, "--dir", rig, *options], stderr=log))
@@ -40,6 +44,7 @@ def test_two_rigs_share_a_wallet_stop_cleanly_and_keep_their_hours(tmp_path):
             return found if all(each["vesting"] == "0" for each in found) else None
 
         one, two, asleep = wait_until(statuses, "the pay to vest")
+        assert f"mining starts at {later[:5]}" in (rigs[2] / "log").read_text()
         assert asleep["jobs"] == [] and one["address"] == two["address"]
         assert {job["verdict"] for each in (one, two) for job in each["jobs"] if job["tokens"]} == {"merged"}
         assert as_json("wallet", "show", invite, "--wallet", wallet)["claimable"] == str(
@@ -71,3 +76,29 @@ def test_a_node_that_reaches_nothing_says_why_and_keeps_trying(tmp_path):
 def test_bad_input_gets_one_line(tmp_path, arguments, cause):
     done = gradmint("node", *arguments, "--dir", tmp_path, status=2)
     assert len(done.stderr.splitlines()) == 1 and cause in done.stderr
+
+
+def invite_at(url, number=0):
+    return Invite(run=RunId(chain=1, contract=NOBODY, number=number), rpc_urls=(url,)).text()
+
+
+@pytest.mark.parametrize("role", ["node", "validator"])
+def test_a_daemon_that_has_hidden_is_not_revealed_by_a_forgotten_option(tmp_path, role):
+    call("validator", "init", "--dir", tmp_path)
+    command = role, "run", invite_at(f"http://127.0.0.1:{free_port()}"), "--dir", tmp_path, "--device", "cuda:99"
+    assert "cuda:99" in gradmint(*command, "--proxy", f"socks5://127.0.0.1:{free_port()}", status=2).stderr
+    assert "would reveal its address" in gradmint(*command, status=2).stderr
+    assert "would reveal" in call("validator", "leave", command[2], "--dir", tmp_path, status=2).text
+
+
+def test_an_onion_invite_without_tor_is_refused_at_once(tmp_path):
+    invite = invite_at(f"http://{'a' * 56}.onion")
+    assert "add --tor" in gradmint("node", "run", invite, "--dir", tmp_path, status=2).stderr
+
+
+def test_joining_another_run_hides_no_earlier_one(tmp_path):
+    invites = [invite_at(f"http://127.0.0.1:{free_port()}", number) for number in (0, 1)]
+    for number, invite in enumerate(map(Invite.parse, invites)):
+        Profile(invite=invite, rpc_urls=(), wallet=NOBODY, miner=bytes(32), started_ns=number).save(tmp_path)
+    latest, earlier = (call("node", "status", *named, "--dir", tmp_path).document for named in ([], invites[:1]))
+    assert (latest["run"], latest["other_runs"], earlier["run"]) == (1, invites[:1], 0)

@@ -28,3 +28,10 @@ def test_a_job_must_end_within_the_hours(hours, now, job_minutes, allowed):
 def test_other_text_is_refused(text):
     with pytest.raises(BadInput, match="23:00-07:00"):
         Hours.parse(text)
+
+
+def test_hours_too_short_for_a_job_are_refused():
+    Hours.parse("23:00-07:00").check_fits(3 * 3600)
+    Hours().check_fits(48 * 3600)
+    with pytest.raises(BadInput, match="takes 3:00:00"):
+        Hours.parse("23:00-01:00").check_fits(3 * 3600)

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.records import NOBODY
 from gradmint_training.public_model import MergeInputs
@@ -10,6 +11,7 @@ from gradmint_validator import dispatch
 from gradmint_validator.broker import Broker
 from gradmint_validator.dispatch import Dispatcher, Word
 from gradmint_validator.tasks import LIVE, MergeUpdates, Request, Result
+from support.ports import free_port
 
 WORK = MergeUpdates(inputs=MergeInputs(model=ZERO_HASH, outer=ZERO_HASH, updates=()))
 
@@ -72,3 +74,26 @@ def test_a_consumer_never_sees_a_half_written_message(queue, tmp_path):
     assert queue.take() is None
     queue.ask()
     assert queue.take() and queue.take() is None
+
+
+def test_work_that_no_worker_takes_or_that_fails_is_a_fault_until_it_is_done(queue, monkeypatch):
+    queue.ask()
+    queue.dispatcher.check()
+    with monkeypatch.context() as impatient:
+        impatient.setattr(dispatch, "SILENCE_SECONDS", 0)
+        queue.ask()
+    with pytest.raises(Unreachable, match="no worker has answered"):
+        queue.dispatcher.check()
+    word = next(word for word in iter(queue.take, None) if queue.dispatcher.hear(word).wanted)
+    queue.dispatcher.hear(word.but(result=Result(error="out of memory")))
+    with pytest.raises(Unreachable, match="out of memory"):
+        queue.dispatcher.check()
+    queue.dispatcher.hear(word.but(result=Result(jobs=1)))
+    queue.dispatcher.check()
+
+
+def test_a_broker_that_is_down_is_a_fault(queue):
+    queue.dispatcher = Dispatcher(Broker(f"redis://127.0.0.1:{free_port()}/0", NOBODY))
+    queue.ask()
+    with pytest.raises(Unreachable, match="--broker"):
+        queue.dispatcher.check()

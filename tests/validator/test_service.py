@@ -133,7 +133,7 @@ def test_a_receipt_is_kept_through_a_kill_and_the_seal_closes_the_round(network)
         peer.submit(Submission(commitment=late.commit(network.jobs[1])[0]))
 
 
-def test_a_service_started_before_it_stakes_is_healthy_and_says_what_it_waits_for(tmp_path):
+def test_a_service_started_before_it_stakes_says_what_it_lacks(tmp_path):
     with deployed(tmp_path, TINY) as plan:
         home, url = tmp_path / "newcomer", f"http://127.0.0.1:{(port := free_port())}"
         call("validator", "init", "--dir", home)
@@ -141,4 +141,14 @@ def test_a_service_started_before_it_stakes_is_healthy_and_says_what_it_waits_fo
         command = [*GRADMINT, "validator", "run", plan.invite.text(), "--dir", home, "--blobs", blobs]
         with server_process([*command, "--listen", str(port)], port):
             wait_until(lambda: "to stake" in httpx.get(f"{url}/v1/status").text, "its reason for waiting")
-            assert httpx.get(f"{url}/health").status_code == 200
+            wait_until(lambda: "gas" in httpx.get(f"{url}/health").text, "a complaint that it has no gas")
+            assert httpx.get(f"{url}/health").status_code == 503
+            wait_until(lambda: call("validator", "status", "--url", url).document["blob_bytes"], "its store's size")
+            assert "can't pay for gas" in call("validator", "status", "--url", url).text
+
+
+@pytest.mark.parametrize("command", [("run", "INVITE"), ("worker", "--broker", "redis://127.0.0.1:1")])
+def test_a_device_that_is_not_there_is_refused_at_the_start(network, tmp_path, command):
+    call("validator", "init", "--dir", tmp_path)
+    words = [network.view.invite.text() if word == "INVITE" else word for word in command]
+    assert "cuda:99" in gradmint("validator", *words, "--dir", tmp_path, "--device", "cuda:99", status=2).stderr

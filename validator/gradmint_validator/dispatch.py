@@ -1,6 +1,5 @@
 """Hands work to Celery and keeps track of it. Work is queued again when its worker dies or its broker forgets it."""
 
-import logging
 import secrets
 import threading
 import time
@@ -13,11 +12,11 @@ from gradmint_protocol.records import Count, Digest, Record
 from gradmint_validator.broker import Broker
 from gradmint_validator.tasks import Request, Result, Work, queue_of
 
-log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2
 SILENCE_SECONDS = 20
 RETRY_SECONDS = 3
 UNASKED_SECONDS = 600
+NO_WORKER = f"no worker has answered for {SILENCE_SECONDS} s; start one with 'gradmint validator worker'"
 
 
 class Word(Record):
@@ -46,6 +45,8 @@ class _Entry:
     heard: float = 0.0
     started: bool = False
     result: Result | None = None
+    fault: str | None = None  # in reaching a worker
+    failure: str | None = None  # of the last try
 
 
 class Dispatcher:
@@ -69,11 +70,13 @@ class Dispatcher:
             heard = entry.heard if entry.started else max(entry.heard, self._queue_heard.get(entry.queue, 0))
             if now < self._broker_down_until or (entry.token and not entry.result and now - heard < SILENCE_SECONDS):
                 return None
+            if entry.token and not entry.result:
+                entry.fault = NO_WORKER
             entry.token, entry.heard, entry.started, entry.result = secrets.token_hex(16), now, False, None
         try:
             self._broker.send(entry.queue, work.name, entry.token, request().encode().decode())
         except Unreachable as error:
-            log.warning("%s; trying again", error)
+            entry.fault = f"{error}; check the --broker"
             entry.token, self._broker_down_until = "", time.monotonic() + RETRY_SECONDS
         return None
 
@@ -91,13 +94,20 @@ class Dispatcher:
             ):
                 return Wanted(wanted=False)
             entry.heard = self._queue_heard[entry.queue] = time.monotonic()
-            entry.started = True
+            entry.started, entry.fault = True, None
             if word.blob:
                 self._uploads[word.blob] = word.blob_bytes
             if word.result:
-                entry.result = word.result
+                entry.result, entry.failure = word.result, word.result.error
                 entry.wake.set()
         return Wanted(wanted=True)
+
+    def check(self) -> None:
+        """Raises what is holding up work that is still wanted."""
+        with self._lock:
+            for entry in self._entries.values():
+                if (cause := entry.fault or entry.failure) and time.monotonic() - entry.asked < SILENCE_SECONDS:
+                    raise Unreachable(cause)
 
     def expects(self, blob: Hash) -> int | None:
         return self._uploads.get(blob)

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from gradmint_contracts.chain import address_of
+from gradmint_contracts.sending import NoGas
+from gradmint_engine.ambient import check_device
 from gradmint_network.api import Status
 from gradmint_network.blobs import BlobStore
 from gradmint_network.keys import service_wallet
@@ -30,7 +32,7 @@ from gradmint_validator.tasks import BEHIND, LIVE
 from gradmint_validator.worker import Home, Worker
 
 log = logging.getLogger(__name__)
-COMPLAINT_SECONDS = 10
+COMPLAINT_SECONDS = GAS_SECONDS = 10
 MEASURING_SHARE = 0.005
 SHORTEST_TICK_SHARE = 0.2  # of poll_seconds, however often messages arrive
 
@@ -61,6 +63,8 @@ class Service:
     def __init__(self, setup: Setup, transport: Transport, stop: threading.Event) -> None:
         if len({(invite.run.chain, invite.run.contract) for invite in setup.invites}) > 1:
             raise BadInput("the invites are for different networks; run a validator for each")
+        if setup.device:
+            check_device(setup.device)
         self._setup, self._transport, self._stop, self.folder = setup, transport, stop, setup.folder
         self.account = service_wallet(setup.folder)
         self.store = BlobStore(setup.blobs or setup.folder / "blobs")
@@ -71,7 +75,7 @@ class Service:
         self._threads: list[threading.Thread] = []
         self._faults: dict[str, tuple[float, str]] = {}
         self._blob_bytes, self._measure_at = 0, 0.0
-        self._gas_wei = 0
+        self._gas_wei, self._gas_at = 0, 0.0
 
     def run(self) -> None:
         """Until stopped. A thread that dies of a bug takes the process with it, for its supervisor to restart."""
@@ -83,6 +87,7 @@ class Service:
         for invite in self._setup.invites:
             self._start(f"run {invite.run.number}", partial(self._serve, invite))
         while not self._stop.wait(0.5):
+            self._attempt("audits", self.dispatcher.check)
             for thread in self._threads:
                 if not thread.is_alive() and not self._stop.is_set():
                     raise Unreachable(f"the validator's {thread.name} thread has died; see the error above")
@@ -138,14 +143,22 @@ class Service:
         def keep_up() -> None:
             nonlocal done
             if (desk := keeper.desk) and desk is not done:
-                self._gas_wei = keeper.context.view.network.chain.gas_balance(address_of(self.account))
                 archive.copy_rounds(desk.book)
-                self._blob_bytes -= archive.prune(desk.book, self._excess_bytes())
+                freed = archive.prune(desk.book, self._excess_bytes())  # which may measure the store afresh
+                self._blob_bytes -= freed
                 archive.copy_inputs()
                 done = desk
 
         while not self._stop.wait(2 * keeper.context.spec.timing.poll_seconds):
             self._attempt(name, keep_up)
+            self._attempt("gas", partial(self._check_gas, keeper.context.view))
+
+    def _check_gas(self, view: RunView) -> None:
+        if time.monotonic() > self._gas_at:
+            self._gas_wei = view.network.chain.gas_balance(address_of(self.account))
+            self._gas_at = time.monotonic() + GAS_SECONDS
+        if not self._gas_wei:
+            raise NoGas(self.account.address)
 
     def _excess_bytes(self) -> int:
         """Listing the store takes longer as it grows, so it gets only a small share of the time."""
@@ -176,5 +189,6 @@ class Service:
             gas_wei=str(self._gas_wei),
             blob_bytes=max(0, self._blob_bytes),
             backlog=self.dispatcher.backlog(),
+            fault=self.fault(),
             runs=tuple(duty.keeper.status() for duty in list(self.duties.values())),
         )

@@ -37,11 +37,10 @@ class Settler:
             return "an accusation to be recomputed"
         if not self._sealed.jobs and self._book.next_sequence:
             # Windows are counted in rounds, so empty ones mustn't rush by.
+            is_trained = self._book.progress >= self._context.spec.work.rounds
             if now - self._desk.began < timing.idle_seconds:
-                return "miners"
-            if casework.is_busy() and not (
-                self._book.progress < self._context.spec.work.rounds and self._desk.tickets()
-            ):
+                return "the last pay to vest, since training is done" if is_trained else "miners"
+            if casework.is_busy() and (is_trained or not self._desk.tickets()):
                 return "replays"
         return None
 

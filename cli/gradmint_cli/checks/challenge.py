@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradmint_cli.hiding import require_cover
 from gradmint_cli.options import Route
-from gradmint_cli.purse import Purse, node_beside
+from gradmint_cli.purse import Purse
 from gradmint_network.keys import wallet_address
 from gradmint_network.run_view import RunView
 from gradmint_protocol.errors import BadInput
@@ -17,7 +18,7 @@ class Challenger:
     """Made before a replay, so that a wrong password or an empty wallet isn't found hours later."""
 
     def __init__(self, view: RunView, wallet: Path, route: Route, jobs: Sequence[Commitment]) -> None:
-        node_beside(wallet, route)
+        require_cover(wallet, route)
         self._view, purse = view, Purse(view, wallet, wallet_address(wallet))
         if not (deposits := self.deposits(jobs)):
             raise BadInput(

@@ -11,6 +11,8 @@ from gradmint_cli.asking import confirm, yes_option
 from gradmint_cli.output import json_option, report, say
 from gradmint_cli.progress import progress_bar
 
+SHOWN_FILES = 10
+
 
 @click.group("data")
 def command() -> None:
@@ -49,11 +51,13 @@ def prepare(
     from gradmint_cli.models import tokenise
 
     with _termination_as_interrupt():
-        manifest = tokenise(paths, out, tokenizer, text_field=text_field, held_out=held_out)
+        manifest, sources = tokenise(paths, out, tokenizer, text_field=text_field, held_out=held_out)
     root = manifest.hash().hex()
     counts = manifest.model_dump(include={"documents", "training_tokens", "held_out_tokens", "vocabulary"})
     lines = [
         f"Prepared {out}",
+        "files      " + ", ".join(f"{count:,} of {kind}" for kind, count in sources.kinds.items()),
+        *(f"left out   {file}" for file in sources.passed_over[:SHOWN_FILES]),
         f"documents  {manifest.documents:,}",
         f"tokens     {manifest.tokens:,} ({manifest.held_out_tokens:,} held out)",
         f"root       {root}",

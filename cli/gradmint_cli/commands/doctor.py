@@ -9,9 +9,11 @@ from gradmint_cli.daemons import BYTES
 from gradmint_cli.options import Route, device_option, mirror_option, route_options
 from gradmint_cli.output import json_option, report, say, table
 from gradmint_protocol.errors import CheckFailed
+from gradmint_protocol.units import format_tokens
 
 if TYPE_CHECKING:
     from gradmint_cli.fitness import Link, Memory, Speed
+    from gradmint_protocol.spec import Spec
 
 WRONG_BITS = (
     "{} computes the wrong bits, so its work would be refused; "
@@ -60,7 +62,7 @@ def command(
         memory, speed = try_steps(spec, device, max_vram)
         fault = None if speed else NO_ROOM
         document |= {"memory": asdict(memory), "speed": speed and asdict(speed), "link": asdict(link)}
-        lines += ["", f"run       {spec.name}", *_machine_lines(memory, speed), *_link_lines(link)]
+        lines += ["", f"run       {spec.name}", *_pay_lines(spec), *_machine_lines(memory, speed), *_link_lines(link)]
     report(as_json, {"ok": not fault, **document}, lines)
     if fault:
         raise CheckFailed(fault)
@@ -83,6 +85,14 @@ def _self_test(devices: list[str], compiled: bool) -> tuple[list[dict[str, Any]]
 
 def _size(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.2f} MB"
+
+
+def _pay_lines(spec: "Spec") -> list[str]:
+    pay, bond = spec.job_pay(1), spec.pay.bond_per_size
+    return [
+        f"pay       {format_tokens(pay)} tokens a job, and a bond of {format_tokens(bond)}, for each unit of size",
+        f"          with no tokens, the first {-(-bond // pay):,} jobs are of size 1 and their pay fills that bond",
+    ]
 
 
 def _machine_lines(memory: "Memory", speed: "Speed | None") -> list[str]:

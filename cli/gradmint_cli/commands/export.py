@@ -31,4 +31,6 @@ def command(source: str, out: Path, mirrors: tuple[str, ...], route: Route, as_j
         export_model(workshop, weights, out)
         model, round = (summary.model, summary.round) if summary else (view.spec.first_model, 0)
     document = {"out": str(out), "round": round, "model_hash": model.hex()}
-    report(as_json, document, [f"Saved the model of round {round} to {out}", f"model hash {model.hex()}"])
+    report(
+        as_json, document, [f"Saved the model as it stood after round {round} to {out}", f"model hash {model.hex()}"]
+    )

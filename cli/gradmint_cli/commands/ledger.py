@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from gradmint_cli.daemons import LISTEN, start_logging, stop_on_signals
+from gradmint_cli.daemons import LISTEN, stop_on_signals
 from gradmint_cli.options import HOME, Route, folder_option, route_options
 from gradmint_cli.output import say
 from gradmint_protocol.errors import BadInput, CheckFailed
@@ -54,7 +54,6 @@ def serve(
     if onion and listen[0] not in ("127.0.0.1", "localhost", "0.0.0.0"):
         raise BadInput("--onion reaches the ledger at 127.0.0.1; use --listen 127.0.0.1:PORT")
     invite = Invite.parse(invite_text)
-    start_logging()
     with ExitStack() as stack:
         from gradmint_ledger.app import ledger_app
         from gradmint_ledger.database import FILE, Database

@@ -1,31 +1,27 @@
-"""`gradmint node`: mine, and see what each job paid."""
+"""`gradmint node`: mine."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gradmint_cli.daemons import BYTES, start_logging, stop_on_signals
+from gradmint_cli.commands.node_status import node_folder, status
+from gradmint_cli.daemons import BYTES, stop_on_signals
+from gradmint_cli.hiding import keep_cover
 from gradmint_cli.options import (
     ADDRESS,
-    HOME,
     Parsed,
     Route,
     device_option,
-    folder_option,
     mirror_option,
     route_options,
 )
-from gradmint_cli.output import json_option, report, say, table
+from gradmint_cli.output import json_option, report
 from gradmint_node.hours import Hours
-from gradmint_protocol.errors import BadInput, Unreachable
-from gradmint_protocol.units import checksummed, format_tokens
-
-node_folder = folder_option(HOME / "node", "Keys, cache and history. One folder for each running node.")
-SHOWN_JOBS = 20
+from gradmint_protocol.errors import BadInput
 
 
-@click.group("node")
+@click.group("node", commands=[status])
 def command() -> None:
     """Mine, and see what each job paid."""
 
@@ -72,7 +68,7 @@ def run(
         raise BadInput("a delegating wallet claims for itself, so --payout would do nothing; leave one of them out")
     delegated = Delegation.read(delegation, "a delegation from 'gradmint wallet delegate'") if delegation else None
     make_folder(folder, private=True)
-    start_logging()
+    keep_cover(folder, route)
     stop = stop_on_signals()
     identity = mining_key(folder).public_key().public_bytes_raw().hex()
     with lock_folder(folder), route.open(identity, joined.rpc_urls) as transport:
@@ -89,7 +85,6 @@ def run(
             mirrors=mirrors,
             payout=payout,
             delegation=delegated,
-            routed=route.is_hidden,
         )
         mine(setup, transport, stop, miner_kind or Miner)
 
@@ -105,57 +100,3 @@ def key(folder: Path, as_json: bool) -> None:
     make_folder(folder, private=True)
     public = mining_key(folder).public_key().public_bytes_raw().hex()
     report(as_json, {"key": public}, [public])
-
-
-@command.command()
-@node_folder
-@click.option("--all", "every_job", is_flag=True, help=f"List every job, not only the last {SHOWN_JOBS}.")
-@route_options
-@json_option
-def status(folder: Path, every_job: bool, route: Route, as_json: bool) -> None:
-    """Explain each job's pay: how much, when it vests, or why there is none."""
-    from gradmint_network.run_view import RunView
-    from gradmint_node.history import TRAFFIC, History, run_folder
-    from gradmint_node.profile import read_profile
-
-    profile = read_profile(folder)
-    history, state = History(run_folder(folder, profile.invite.run)), None
-    rpc_urls = route.rpc_urls or profile.rpc_urls or profile.invite.rpc_urls
-    if profile.routed and not route.is_hidden:
-        say("Showing what the node last saw: it mines through a proxy, so add --tor or --proxy to ask the network.")
-    else:
-        try:
-            with route.open(profile.miner.hex(), rpc_urls) as transport:
-                view = RunView(transport, profile.invite, rpc_urls)
-                history.collect(view, profile.miner, (latest := view.state()).round)
-            state = latest
-        except Unreachable as error:
-            say(f"Showing what the node last saw: {error}")
-
-    jobs = history.jobs(closed=bool(state and state.closed))
-    totals = {kind: sum(job.pay for job in jobs if job.state == kind) for kind in ("paid", "vesting")}
-    rows = [
-        {"round": each.job.round, "verdict": each.job.outcome, "tokens": each.job.tokens}
-        | {"pay": str(each.pay), "state": each.state, "why": each.why}
-        for each in jobs
-    ]
-    document = {
-        "address": checksummed(profile.wallet),
-        "key": profile.miner.hex(),
-        "current": state is not None,
-        "earned": str(totals["paid"]),
-        "vesting": str(totals["vesting"]),
-        "bytes": {name: history.number(name) for name in TRAFFIC},
-        "jobs": rows,
-    }
-    shown = jobs if every_job else jobs[-SHOWN_JOBS:]
-    lines = [
-        f"wallet   {checksummed(profile.wallet)}",
-        f"earned   {format_tokens(totals['paid'])} tokens, and {format_tokens(totals['vesting'])} vesting",
-        "",
-        *table(
-            ["round", "verdict", "trained", "pay", "state", "why"],
-            [[e.job.round, e.job.outcome, f"{e.job.tokens:,}", format_tokens(e.pay), e.state, e.why] for e in shown],
-        ),
-    ]
-    report(as_json, document, lines)

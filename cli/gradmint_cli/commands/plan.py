@@ -1,6 +1,7 @@
 """`gradmint plan`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -32,7 +33,8 @@ COUNTS = {"": 1, "k": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}
 
 
 @click.command("plan", epilog="For example: gradmint plan --group miners=3,gpu=h100,devices=8 --group miners=20,tor")
-@click.option("--model", type=Parsed("model", Subject.parse), default="1b", help="A preset, or parameters: 7b.")
+@click.argument("spec", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@click.option("--model", type=Parsed("model", Subject.parse), help="A preset, or parameters: 7b.  [default: 1b]")
 @click.option("--miners", type=click.IntRange(1, MAX_MINERS), default=8)
 @click.option("--gpu", type=GPU, default="4090", help=f"{', '.join(DEVICES)}, or your own tokens a second: 15000/s.")
 @click.option("--devices", type=click.IntRange(1, MAX_DEVICES), default=1, help="In each miner. Several are a cluster.")
@@ -49,7 +51,8 @@ COUNTS = {"": 1, "k": 1e3, "M": 1e6, "B": 1e9, "T": 1e12}
 @changes_option("timing.job_seconds=3600")
 @json_option
 def command(
-    model: Subject,
+    spec: Path | None,
+    model: Subject | None,
     groups: tuple[str, ...],
     validators: int,
     validator_gpu: Gpu | None,
@@ -60,7 +63,13 @@ def command(
     as_json: bool,
     **miner: Any,
 ) -> None:
-    """What a run would cost in time, traffic and bond, beside a data-centre cluster of the same devices."""
+    """What a run would cost in time, traffic and bond, beside a data-centre cluster of the same devices.
+
+    SPEC is a run's spec file, which gives the model, its settings and its rounds.
+    """
+    if spec and model:
+        raise click.UsageError("A spec names its own model, so it takes no --model.")
+    model = _subject_of(spec) if spec else model or Subject.parse("1b")
     usual = Group(**miner)
     fleet = tuple(map(usual.changed, groups)) or (usual,)
     fastest = max((group.gpu for group in fleet), key=lambda gpu: gpu.speed(model.parameters).exact)
@@ -68,8 +77,26 @@ def command(
     if "model" in (changed := parse_changes(changes)):
         raise BadInput("a plan needs only the model's size; give it with --model")
     subject = replace(model, spec=model.spec.changed(changed, "--set"))
-    document = estimate(Scenario(subject, fleet, auditors), tokens or TOKENS_EACH_PARAMETER * model.parameters)
+    sets_rounds = "rounds" in changed.get("work", {})
+    if sets_rounds and tokens:
+        raise BadInput("--tokens and work.rounds each set the run's length; give only one")
+    if not (tokens or spec or sets_rounds):
+        tokens = TOKENS_EACH_PARAMETER * model.parameters
+    document = estimate(Scenario(subject, fleet, auditors), tokens)
     report(as_json, document, [] if as_json else _lines(document))
+
+
+def _subject_of(path: Path) -> Subject:
+    from gradmint_cli.models import resolve_shape
+    from gradmint_cli.runs.spec_file import read_spec_file
+    from gradmint_engine.config import ModelConfig
+    from gradmint_training.corpus.prepare import is_prepared, open_prepared
+
+    file = read_spec_file(path)
+    if isinstance(file.model, str):
+        return Subject.of(file.settings, resolve_shape(file.model))
+    vocabulary = open_prepared(file.data).manifest.vocabulary if is_prepared(file.data) else file.model.vocabulary
+    return Subject.of(file.settings, ModelConfig(**file.model.but(vocabulary=vocabulary).model_dump()))
 
 
 def _short(value: float, units: dict[str, Any]) -> str:

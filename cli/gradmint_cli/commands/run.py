@@ -10,8 +10,10 @@ import click
 
 from gradmint_cli.asking import confirm, unlock, yes_option
 from gradmint_cli.commands.run_funds import approve, fund, grant, refund
+from gradmint_cli.hiding import require_cover
 from gradmint_cli.options import (
     ADDRESS,
+    INVITE,
     URL,
     Route,
     device_option,
@@ -19,7 +21,7 @@ from gradmint_cli.options import (
     route_options,
 )
 from gradmint_cli.output import json_option, report, say, table
-from gradmint_cli.spending import INVITE, chain_options
+from gradmint_cli.spending import chain_options
 from gradmint_protocol.enrolment import job_cost
 from gradmint_protocol.errors import BadInput, CheckFailed
 from gradmint_protocol.invite import Invite
@@ -123,6 +125,7 @@ def create(
     from gradmint_cli.runs.spec_file import read_spec_file
     from gradmint_network.blobs import BlobStore
 
+    require_cover(wallet, route)
     file, account = read_spec_file(path), unlock(wallet)
     with open_network(contract, route) as (network, _):
         # Publishing can't be undone, so first find out whatever the chain would refuse.
@@ -188,6 +191,8 @@ def show(source: str, mirrors: tuple[str, ...], route: Route, as_json: bool) -> 
     progress = summary.progress if summary else 0 if spec else None
     if spec:
         shown["progress"] = f"{progress} of {spec.work.rounds} rounds"
+        if progress == spec.work.rounds and not state.closed:
+            shown["progress"] += "; the run closes once the last pay has vested, in a few empty rounds"
         shown["job"] = f"{spec.work.tokens(1):,} training tokens for {format_tokens(spec.job_pay(1))} tokens, at size 1"
         shown["minimum_bond"] = f"{format_tokens(spec.pay.bond_per_size)} tokens, at size 1"
     else:

@@ -6,9 +6,9 @@ import click
 
 from gradmint_cli.asking import confirm, yes_option
 from gradmint_cli.commands.validator_stake import validator_folder
-from gradmint_cli.options import ADDRESS, TOKENS, Route, route_options
+from gradmint_cli.options import ADDRESS, INVITE, TOKENS, Route, route_options
 from gradmint_cli.output import json_option, report
-from gradmint_cli.spending import INVITE, chain_options, purse_of
+from gradmint_cli.spending import chain_options, purse_of
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
 from gradmint_protocol.units import checksummed, format_tokens
@@ -84,7 +84,10 @@ def refund(invite: Invite, yes: bool, wallet: Path, route: Route, as_json: bool)
             run.abandon(purse.account)
         if not run.state().closed:
             days = purse.network.dead_timeout_s / 86_400
-            raise BadInput(f"run {number} is open; try again once it has ended, or settled nothing for {days:g} days")
+            raise BadInput(
+                f"run {number} is open; try again once its last pay has vested, "
+                f"or it has settled nothing for {days:g} days"
+            )
         funds = run.refund(purse.account) if run.position(purse.address).funded else 0
         grants = take_back_grants(purse)
     line = f"{format_tokens(funds)} tokens of unspent funds and {format_tokens(grants)} of granted bonds are back."

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gradmint_cli.commands.validator_stake import init, join, leave, validator_folder
-from gradmint_cli.daemons import BYTES, LISTEN, start_logging, stop_on_signals
+from gradmint_cli.daemons import BYTES, LISTEN, stop_on_signals
+from gradmint_cli.hiding import keep_cover
 from gradmint_cli.options import HOME, URL, Route, device_option, folder_option, mirror_option, route_options
 from gradmint_cli.output import json_option, report, say, table
 from gradmint_network.urls import is_private
@@ -17,8 +18,7 @@ from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.units import checksummed
 
 if TYPE_CHECKING:
-    from gradmint_network.api import Status
-    from gradmint_network.transport import Transport
+    pass
 
 PORT = 8640
 service_option = click.option(
@@ -72,7 +72,7 @@ def run(
     has_own_chain = onion and not route.is_hidden and all(map(is_private, rpc_urls))
     if onion and not route.proxy:
         route = Route(True, None, route.rpc_urls)  # dialling out directly would show peers where the onion is
-    start_logging()
+    keep_cover(folder, route)
     stop = stop_on_signals()
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder))
@@ -95,14 +95,6 @@ def run(
     os._exit(0)  # an audit may be under way, and Python can't end its thread
 
 
-def _status(transport: "Transport", url: str) -> "Status":
-    from gradmint_network.api import SMALL_BYTES, Status
-
-    if (answer := transport.get(url.rstrip("/") + "/v1/status", SMALL_BYTES)) is None:
-        raise Unreachable(f"{url} is not a validator; check --url")
-    return Status.decode(answer)
-
-
 @command.command()
 @click.option("--broker", required=True, metavar="URL", help="The validator's Redis.")
 @service_option
@@ -113,17 +105,19 @@ def _status(transport: "Transport", url: str) -> "Status":
 @route_options
 def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: int, device: str, route: Route) -> None:
     """Compute audits and merges for a validator, on any machine that reaches it and its Redis."""
+    from gradmint_engine.ambient import check_device
     from gradmint_network.blobs import BlobCache
     from gradmint_network.calls import persist
+    from gradmint_network.peers import status_at
     from gradmint_validator.broker import Broker, check_redis_url
     from gradmint_validator.tasks import BEHIND, LIVE
     from gradmint_validator.worker import Home, Worker
 
     check_redis_url(broker)
-    start_logging()
+    check_device(device)
     stop = stop_on_signals()
     with route.open(str(folder), [url]) as transport:
-        if validator := persist(lambda: _status(transport, url), stop):
+        if validator := persist(lambda: status_at(transport, url), stop):
             home = Home.remote(transport, url.rstrip("/"), BlobCache(folder / "cache", cache))
             queues, threads = Broker(broker, validator.address), []
             for name in queue or (LIVE, BEHIND):
@@ -144,13 +138,16 @@ def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: i
 @json_option
 def status(url: str, route: Route, as_json: bool) -> None:
     """Show what a running validator is doing, and what it is waiting for."""
+    from gradmint_network.peers import status_at
+
     with route.open(rpc_urls=[url]) as transport:
-        found = _status(transport, url)
+        found = status_at(transport, url)
     lines = [
         f"validator  {checksummed(found.address)}",
         f"gas        {int(found.gas_wei) / 1e18:.4f}",
-        f"blobs      {found.blob_bytes / 1e9:.2f} GB",
+        f"blobs      {found.blob_bytes / 1e6:,.1f} MB",
         f"backlog    {found.backlog} tasks",
+        *([f"FAULT      {found.fault}"] if found.fault else []),
         "",
         *table(
             ["run", "round", "phase", "committed", "waiting for"],

@@ -62,7 +62,7 @@ def _recomputed(found: "Verified", model: Path | None) -> list[str]:
         f"settlements, each against the chain and the rules: {found.settlements:,}",
         f"merges, each from its updates and with its held-out loss: {found.merges_recomputed:,}",
         f"jobs, step by step: {found.jobs_replayed:,} ({found.jobs_merged:,} were merged)",
-        *([f"every weight in {model}, which is the model of round {found.exported_round}"] if model else []),
+        *([f"every weight in {model}, which round {found.exported_round} made"] if model else []),
     ]
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from gradmint_cli.asking import confirm, password_of, unlock, yes_option
-from gradmint_cli.options import ADDRESS, MINING_KEY, TOKENS, Route, wallet_option
+from gradmint_cli.options import ADDRESS, INVITE, MINING_KEY, TOKENS, Route, wallet_option
 from gradmint_cli.output import json_option, report
-from gradmint_cli.spending import INVITE, chain_options, purse_of
+from gradmint_cli.spending import chain_options, purse_of
 from gradmint_network import keys
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.invite import Invite
+from gradmint_protocol.text import read_text
 from gradmint_protocol.units import checksummed, format_tokens
 
 
@@ -50,8 +51,7 @@ def import_(file: Path | None, wallet: Path, as_json: bool) -> None:
         return _create(wallet, typed, as_json)
     if re.fullmatch("(0x)?[0-9a-fA-F]{60,}", str(file)):
         raise BadInput("a key given as an argument stays in the shell's history; leave it out and type it when asked")
-    with keys.wallet_file(file).open(encoding="utf-8-sig", errors="replace") as source:
-        text = source.read(4096)
+    text = read_text(keys.wallet_file(file), keys.MAX_KEYSTORE_BYTES, "a key")
     return _create(wallet, bytes(unlock(file).key) if text.lstrip().startswith("{") else text, as_json)
 
 
@@ -168,15 +168,18 @@ def send(invite: Invite, to: str, amount: int, yes: bool, wallet: Path, route: R
 @click.argument("invite", type=INVITE)
 @click.argument("key", type=MINING_KEY)
 @click.option("--last-round", type=click.IntRange(0, 2**63 - 1), help="Let the delegation end after this round.")
+@yes_option
 @wallet_option
 @json_option
-def delegate(invite: Invite, key: bytes, last_round: int | None, wallet: Path, as_json: bool) -> None:
+def delegate(invite: Invite, key: bytes, last_round: int | None, yes: bool, wallet: Path, as_json: bool) -> None:
     """Let the mining machine with this public KEY work against the wallet's bond. Works offline.
 
     The machine can't move funds, but its false work would forfeit the bond, and a delegation can't be taken back.
     """
     from gradmint_protocol import messages
 
+    until = "for good" if last_round is None else f"until round {last_round}"
+    confirm(f"Let that machine put the wallet's bond in run {invite.run.number} at risk, {until}?", yes)
     last_round = messages.FOREVER if last_round is None else last_round
     delegation = messages.delegate(invite.run, unlock(wallet).key, key, last_round)
-    click.echo(delegation.encode())  # already one JSON document
+    click.echo(delegation.encode().decode())  # already one JSON document

@@ -27,6 +27,12 @@ def batch_penalty(batch_tokens: float, tokens: float) -> float:
     return 1 + batch_tokens / (inputs.CRITICAL_BATCH * math.sqrt(tokens))
 
 
+def _worth(trained_tokens: float, batch_tokens: float) -> float:
+    """The goal that so many of a run's tokens reach: t, where RECIPE_TOKENS × t × batch_penalty(t) is all of them."""
+    half = batch_tokens / inputs.CRITICAL_BATCH / 2
+    return (math.sqrt(half * half + trained_tokens / inputs.RECIPE_TOKENS) - half) ** 2
+
+
 def _group(timeline: Timeline, member: Member) -> dict[str, Any]:
     group, spec, blobs = member.group, timeline.scenario.subject.spec, timeline.blobs
     return {
@@ -92,8 +98,11 @@ def _limits(timeline: Timeline, replay_devices: float) -> Iterator[str]:
         yield f"the merge takes {phases['merge']:,.0f} s on one core: give validators workers, or join devices"
 
 
-def estimate(scenario: Scenario, tokens: float) -> dict[str, Any]:
-    """To reach the loss that the same devices reach on `tokens` in a data centre: in bf16, and never idle."""
+def estimate(scenario: Scenario, tokens: float | None) -> dict[str, Any]:
+    """To reach the loss that the same devices reach on `tokens` in a data centre: in bf16, and never idle.
+
+    With no `tokens`, the run lasts for the rounds of its spec.
+    """
     timeline, subject = Timeline(scenario), scenario.subject
     spec, work, members = subject.spec, subject.spec.work, timeline.members
     devices = [group.miners * group.devices for group in scenario.groups]
@@ -102,11 +111,13 @@ def estimate(scenario: Scenario, tokens: float) -> dict[str, Any]:
     bf16 = sum(count * speed.bf16 for count, speed in zip(devices, speeds, strict=True))
 
     round_tokens = sum(member.group.miners * work.tokens(member.size) for member in members)
+    rounds = 0 if tokens else work.rounds
+    tokens = tokens or _worth(rounds * round_tokens, round_tokens / work.steps)
     # The data centre pays for a large batch too, but needs only one micro-batch on each device.
     least_batch = sum(devices) * work.rows * work.sequence_length
     extra = inputs.RECIPE_TOKENS * batch_penalty(round_tokens / work.steps, tokens) / batch_penalty(least_batch, tokens)
     centre_tokens = tokens * batch_penalty(least_batch, tokens)
-    rounds = math.ceil(centre_tokens * extra / round_tokens)
+    rounds = rounds or math.ceil(centre_tokens * extra / round_tokens)
 
     count, validator = scenario.validators.count, _validator(timeline)
     replayed = sum(m.group.miners * work.tokens(m.size) * replays_each_stint(spec, m.size, count) for m in members)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from gradmint_cli.planning import inputs
@@ -11,7 +11,7 @@ from gradmint_node.sizing import state_bytes
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.presets import PRESETS
-from gradmint_protocol.spec import Spec
+from gradmint_protocol.spec import Settings, Spec
 
 MAX_MINERS = 100_000
 MAX_DEVICES = 4096
@@ -143,9 +143,14 @@ class Subject:
         what = f"a preset ({', '.join(SHAPES)}) or a number of parameters such as 7b"
         parameters = counts.get(text.strip().lower()) or round(parse_number(text, what, 1e3, 1e13))
         nearest = min(counts, key=lambda name: abs(math.log(counts[name] / parameters)))
+        like = cls.of(PRESETS[nearest].settings, SHAPES[nearest])
+        return cls(like.spec, parameters, like.state_bytes * parameters // counts[nearest])
+
+    @classmethod
+    def of(cls, settings: Settings, shape: ModelConfig) -> "Subject":
         fixed = {"arithmetic": ARITHMETIC_VERSION, "corpus": ZERO_HASH, "first_model": ZERO_HASH, "imported": False}
-        spec = Spec.model_validate(dict(PRESETS[nearest].settings) | fixed | {"model": PRESETS[nearest].model})
-        return cls(spec, parameters, state_bytes(SHAPES[nearest]) * parameters // counts[nearest])
+        spec = Spec.model_validate(dict(settings) | fixed | {"model": asdict(shape)})
+        return cls(spec, parameter_count(shape), state_bytes(shape))
 
 
 @dataclass(frozen=True)

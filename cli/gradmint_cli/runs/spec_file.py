@@ -61,7 +61,7 @@ class SpecFile:
 
 
 def _refuse_conversions(written: dict[str, Any], read: Record, path: Path, prefix: str = "") -> None:
-    """Validation takes true for 1, and 1.000 too, which in much of the world means a thousand."""
+    """Validation takes true for 1, and 1.0 too."""
     for key, value in written.items():
         found = getattr(read, key)
         if isinstance(found, Record):
@@ -79,6 +79,8 @@ def read_spec_file(path: Path) -> SpecFile:
         head = Head.model_validate(table)
     except ValidationError as error:
         raise BadInput(f"{path}: {explain(error)}") from None
+    if not f"{head.data}{head.checkpoint}".isprintable():
+        raise BadInput(f"{path}: a backslash in a path has made a control character; write paths with /")
     preset = PRESETS[head.preset]
     settings, data = preset.settings.changed(chosen, str(path)), path.parent / Path(head.data).expanduser()
     _refuse_conversions(chosen, settings, path)
@@ -119,7 +121,8 @@ def write_spec_file(path: Path, preset_name: str, data: str, checkpoint: str | N
     checkpoint = checkpoint or (None if preset.model else preset.tokenizer)
     head = Head(preset=preset_name, data=_from_folder_of(path, data), checkpoint=checkpoint)
     lines = ["# A Gradmint run. Paths are relative to this file. Nothing can be changed once the run is created."]
-    lines += [*_lines(head), *_lines(preset.settings)]
+    name = f"{Path(checkpoint).name[:80]}, continued" if checkpoint else preset.settings.name
+    lines += [*_lines(head), *_lines(preset.settings.but(name=name))]
     for name, section in {"model": None if checkpoint else preset.model, **dict(preset.settings)}.items():
         if isinstance(section, Record):
             lines += ["", f"[{name}]", *([f"# {section.__doc__}"] if section.__doc__ else []), *_lines(section)]

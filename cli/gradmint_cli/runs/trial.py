@@ -77,6 +77,7 @@ def trial(launch: Launch, miners: int, device: str) -> Iterator[Score]:
             del blobs[address]
         return merge
 
+    say("Testing this machine, then scoring the first model")
     workshop = Workshop(
         spec, lambda at, limit: blobs.get(at) or launch.corpus.fetch(at, limit), proven_engine(spec, device)
     )

@@ -147,3 +147,23 @@ def test_an_existing_out_is_never_destroyed(tmp_path):
     with pytest.raises(BadInput, match="already exists"):
         prepare_files(tmp_path, {"b.txt": b"more"})
     assert open_prepared(tmp_path / "out").root == root
+
+
+def test_what_describes_a_data_set_is_left_out_beside_records_and_kept_among_text(tmp_path):
+    about = dict.fromkeys(["README.md", "LICENSE", "dataset_infos.json", "data/_common_metadata", "in.py"], b"About.")
+    whole = prepare_files(tmp_path / "whole", about | {"data/train-0.parquet.gzip": parquet(DOCUMENTS)})
+    assert whole == prepare_files(tmp_path / "bare", {"a.jsonl": LINES})
+    assert prepare_files(tmp_path / "text", {"README.md": b"About.", "a.txt": b"Text."}).documents == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.tar.gz", gzip.compress(bytes(512)), "unpack"),
+        ("a.ZIP", b"PK\x03\x04", "unpack"),
+    ],
+)
+def test_a_file_that_only_wraps_its_text_is_named(tmp_path, name, data, cause):
+    with pytest.raises(BadInput, match=f"{name} .*{cause}"):
+        prepare_files(tmp_path, {name: data})

@@ -6,7 +6,9 @@ import io
 import json
 import lzma
 import os
+import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +26,10 @@ PARQUET_BATCH_ROWS = 256
 JSON_LINES = (".jsonl", ".ndjson", ".jsonlines", ".json")
 PARQUET = (".parquet", ".parq", ".pq")
 CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
+# Beside records, these describe the data set and are no part of it.
+ABOUT_RECORDS = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|dataset_(infos?|dict)\.json|_(common_)?metadata")
+ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".arrow")
+LFS_POINTER = b"version https://git-lfs"
 NOT_UTF8 = "not UTF-8 text; if it is text, save it as UTF-8"
 
 
@@ -55,27 +61,52 @@ def list_files(path: Path, ancestors: tuple[Path, ...] = ()) -> list[Path]:
     return [file for entry in entries for file in list_files(entry, (*ancestors, real))]
 
 
+def _kind(file: Path) -> str:
+    """What the name says that the file holds."""
+    suffixes = [suffix.lower() for suffix in file.suffixes[-2:]] or [""]
+    if suffixes[0] in PARQUET and suffixes[-1] in (".gzip", ".snappy"):  # as pandas and Spark name them
+        return "Parquet"
+    suffix = suffixes[0] if suffixes[-1] in DECOMPRESSORS else suffixes[-1]
+    if suffix in ARCHIVES:
+        raise BadInput(f"{file} is a {suffix} file, which is not read; unpack or convert it, or leave it out")
+    return "JSON Lines" if suffix in JSON_LINES else "Parquet" if suffix in PARQUET else "text"
+
+
+def _refuse_pointer(file: Path) -> None:
+    if file.is_file() and file.stat().st_size < 1024 and file.read_bytes().startswith(LFS_POINTER):
+        raise BadInput(f"{file} only points to its contents; fetch them with 'git lfs pull'")
+
+
 class Sources:
     """The documents under some paths. Files are listed at once, and read as the documents are asked for."""
 
     def __init__(self, paths: Sequence[Path], text_field: str, progress: Progress | None = None) -> None:
-        self._files = [(path, list_files(path)) for path in paths]
+        self.passed_over: list[Path] = []
+        self._files = [(path, self._data_under(path)) for path in paths]
+        self.kinds = Counter(_kind(file) for _, files in self._files for file in files)
         self._text_field, self._progress = text_field, progress
         self._total_bytes = sum(file.stat().st_size for _, files in self._files for file in files)
         self._read_bytes = 0
         self._found_text = False
 
+    def _data_under(self, path: Path) -> list[Path]:
+        files = list_files(path)
+        loader = f"{path.resolve().name}.py"
+        data = [file for file in files if not (ABOUT_RECORDS.fullmatch(file.name.lower()) or file.name == loader)]
+        if all(_kind(file) == "text" for file in data):
+            return files
+        self.passed_over += sorted(set(files) - set(data))
+        return data
+
     def __iter__(self) -> Iterator[Document]:
         for path, files in self._files:
             self._found_text = False
             for file in files:
-                kind = Path(file.stem if file.suffix.lower() in DECOMPRESSORS else file.name).suffix.lower()
-                if kind in JSON_LINES:
-                    yield from self._json_lines(file)
-                elif kind in PARQUET:
-                    yield from self._parquet(file)
-                else:
+                _refuse_pointer(file)
+                if (kind := _kind(file)) == "text":
                     yield self._text(file)
+                else:
+                    yield from self._parquet(file) if kind == "Parquet" else self._json_lines(file)
             if not self._found_text:
                 raise BadInput(f"{path} is empty; give a file or folder that holds text")
 

@@ -23,6 +23,7 @@ ROLES: tuple[Role, ...] = ("bos_token", "eos_token", "unk_token", "pad_token")
 
 class Tokenizer(ABC):
     vocabulary: int
+    start_of_text: int | None = None
     end_of_text: int | None = None
     # True when every text is encoded as if it began with a space, as SentencePiece does.
     adds_space = False
@@ -90,8 +91,8 @@ class TrainedTokenizer(Tokenizer):
         self.vocabulary = max(inner.get_vocab().values(), default=-1) + 1
         if not 0 < self.vocabulary <= MAX_VOCABULARY:
             raise BadInput(f"{origin} has {self.vocabulary:,} tokens; the limits are 1 and {MAX_VOCABULARY:,}")
-        if end := stored.special.get("eos_token"):
-            self.end_of_text = inner.token_to_id(end)
+        ends = (stored.special.get("bos_token"), stored.special.get("eos_token"))
+        self.start_of_text, self.end_of_text = (inner.token_to_id(text) if text else None for text in ends)
         whole, first, spaced, bare, blank_line = self._encode(["a a", "a", " a", "a", BLANK_LINE])
         self.adds_space = whole != first + spaced and whole == first + bare
         self._separator = blank_line if self.end_of_text is None else [self.end_of_text]
@@ -111,6 +112,11 @@ class TrainedTokenizer(Tokenizer):
             if file.with_name(name).is_file():
                 special |= _special_tokens(file.with_name(name))
         return cls(StoredTokenizer(definition=_read(file), special=special), file)
+
+    def has_tokens_of(self, other: Tokenizer) -> bool:
+        """Whether each of the other's ids means the same here."""
+        ours = self._inner.get_vocab().items()
+        return isinstance(other, TrainedTokenizer) and other._inner.get_vocab().items() <= ours
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         try:
