@@ -26,11 +26,14 @@ def pytest_runtest_setup(item):
 def small_devnet(tmp_path_factory, worker_id):
     """A finished run of four rounds, with two honest miners and a slashed one. Copy its folder before changing it."""
     from support.devnet import Finished, run_devnet
+    from support.manual import shown
 
     base = tmp_path_factory.getbasetemp()
     shared = (base if worker_id == "master" else base.parent) / "small_devnet"
     with FileLock(shared.with_suffix(".lock")):
         if not (saved := shared / "result.json").exists():
-            finished = run_devnet(shared, "--rounds", 4, "--miners", 2, "--cheat", "skip-steps")
+            finished = run_devnet(
+                shared, *shown("gradmint devnet"), "--rounds", 4, "--miners", 2, "--cheat", "skip-steps"
+            )
             saved.write_text(json.dumps(finished.result))
     return Finished(shared, json.loads(saved.read_text()))

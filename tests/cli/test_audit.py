@@ -14,6 +14,7 @@ from gradmint_protocol.units import checksummed
 from gradmint_training.evidence_file import stream_evidence
 from support.commands import call
 from support.history import History
+from support.manual import shown
 from support.tiny import KEY, OTHER_KEY
 
 
@@ -37,7 +38,13 @@ def offline(monkeypatch, path, status):
 
 def test_an_honest_job_holds_with_every_snapshot_pruned_and_so_does_its_file(history, tmp_path, monkeypatch):
     history.delete(*(summary.model for summary in history.summaries))
-    found = audit(history, 4, checksummed(history.honest), "--save", tmp_path / "job.tar").document
+    words = {
+        "SOURCE": history.folder,
+        "12": 4,
+        "0xADDRESS": checksummed(history.honest),
+        "job.tar": tmp_path / "job.tar",
+    }
+    found = call(*shown("gradmint audit SOURCE --round 12 --miner 0xADDRESS --save job.tar", words)).document
     (job,) = found["jobs"]
     assert found["honest"] and (job["first_round"], job["round"], job["fraud"]) == (3, 4, None)
     assert offline(monkeypatch, tmp_path / "job.tar", 0).document["evidence"] == job["evidence"]
@@ -54,7 +61,8 @@ def test_a_slashs_evidence_is_confirmed_and_a_changed_copy_is_rejected(history, 
     (path,) = (history.folder / "evidence").iterdir()
     found = offline(monkeypatch, path, 1).document
     assert (found["wallet"], found["evidence"], found["sealed"]) == (checksummed(history.cheat), path.stem, None)
-    assert call("audit", history.folder, "--evidence", path, status=1).document["sealed"]
+    line = shown("gradmint audit SOURCE --evidence FILE", SOURCE=history.folder, FILE=path)
+    assert call(*line, status=1).document["sealed"]
     path.write_bytes(path.read_bytes().replace(history.cheat.encode(), history.honest.encode()))
     assert "not signed" in offline(monkeypatch, path, 2).text
 

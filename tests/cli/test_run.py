@@ -19,6 +19,7 @@ from gradmint_protocol.records import TOKEN
 from support.commands import call
 from support.deployment import CREATOR, DAY_S, GASLESS, GENESIS, MINER, OTHER, TERMS, VALIDATORS, WITH_GAS, gain, settle
 from support.devnet import TINY, prose
+from support.manual import shown
 
 SPEC = 'preset = "nano"\ndata = "text.txt"\nname = "mine\\u001b[2J"\n' + "".join(
     f"{k} = {v}\n" for k, v in TINY.items()
@@ -116,7 +117,8 @@ def test_nothing_is_published_unless_the_run_can_be_created(world, tmp_path):
 def test_an_rpc_url_with_a_key_is_warned_of_and_can_be_kept_out_of_the_invite(world, keyed):
     named = "--rpc", keyed.format(world.rpc.removeprefix("http://")), "--contract", world.network.address
     assert "API key" in call("run", "invite", 0, *named).text
-    found = call("run", "invite", 0, *named, "--invite-rpc", world.rpc)
+    words = {"NUMBER": 0, "URL": named[1], "ADDRESS": named[3], "PUBLIC_URL": world.rpc}
+    found = call(*shown("gradmint run invite NUMBER --rpc URL --contract ADDRESS --invite-rpc PUBLIC_URL", words))
     assert "API key" not in found.text and Invite.parse(found.document["invite"]).rpc_urls == (world.rpc,)
 
 

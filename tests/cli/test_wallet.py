@@ -40,6 +40,7 @@ from support.deployment import (
     pay_tree,
     settle,
 )
+from support.manual import shown
 
 
 class World:
@@ -201,7 +202,8 @@ def test_a_saved_proof_claims_with_every_validator_gone(gradmint, world):
     gradmint("wallet", "claim", world.invite, who=MINER)
     stolen = gradmint("wallet", "claim", "--proof", proof, "--to", OTHER.address, "--yes", who=OTHER, status=2)
     assert "only the wallet" in stolen
-    gradmint("wallet", "claim", "--proof", proof, who=OTHER)
+    words = {"~/.gradmint/proofs/FILE.json": proof}
+    gradmint(*shown("gradmint wallet claim --proof ~/.gradmint/proofs/FILE.json", words), who=OTHER)
     assert [gain(world.network, who) for who in (MINER, GASLESS, OTHER)] == [7 * TOKEN, 3 * TOKEN, 0]
 
     os.truncate(proof, 100)
@@ -224,10 +226,11 @@ def test_the_wallet_of_a_hidden_node_is_not_used_in_the_open(gradmint, world, tm
 
 
 def test_delegate(gradmint, world):
-    printed = gradmint("wallet", "delegate", world.invite, "ab" * 32, "--last-round", 9, "--yes", who=MINER)
+    line = shown("gradmint wallet delegate INVITE KEY --last-round 5000", INVITE=world.invite, KEY="ab" * 32)
+    printed = gradmint(*line, "--yes", who=MINER)
     assert "for good" in gradmint("wallet", "delegate", world.invite, "ab" * 32, who=MINER, status=2)
     delegation = Delegation(**printed)
-    assert (delegation.wallet, delegation.miner, delegation.last_round) == (address_of(MINER), b"\xab" * 32, 9)
+    assert (delegation.wallet, delegation.miner, delegation.last_round) == (address_of(MINER), b"\xab" * 32, 5000)
     assert delegation_holds(world.run.id, delegation)
     assert "not a mining key" in gradmint("wallet", "delegate", world.invite, "ab", who=MINER, status=2)
 

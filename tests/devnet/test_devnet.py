@@ -11,7 +11,10 @@ import pytest
 import torch
 from web3 import Web3
 
-from support.devnet import as_json, gradmint, prose, running_devnet
+from support.commands import call
+from support.devnet import TINY, as_json, gradmint, prose, run_devnet, running_devnet
+from support.llamas import tiny_llama
+from support.manual import shown
 
 BALANCE_OF = [
     {
@@ -49,7 +52,7 @@ def test_transformers_loads_the_export_and_gets_the_networks_loss(small_devnet, 
     from gradmint_training.corpus.prepare import open_prepared
 
     folder = shutil.copytree(small_devnet.folder, tmp_path / "devnet")
-    exported = as_json("export", folder, "--out", tmp_path / "model")
+    exported = as_json(*shown("gradmint export DIR --out model", DIR=folder), cwd=tmp_path)
     assert exported["model_hash"] == small_devnet.result["model_hash"]
     model, tokenizer = (kind.from_pretrained(tmp_path / "model") for kind in (AutoModelForCausalLM, AutoTokenizer))
     assert tokenizer.decode(tokenizer("Naïve text")["input_ids"]) == "Naïve text"
@@ -62,8 +65,8 @@ def test_transformers_loads_the_export_and_gets_the_networks_loss(small_devnet, 
 
 
 def test_ctrl_c_leaves_nothing_and_the_run_resumes_to_balances_that_all_agree_on(tmp_path):
-    arguments = "--rounds", 6, "--miners", 1, "--newcomers", 1, "--keep"
-    with running_devnet(tmp_path, *arguments) as devnet:
+    first = shown("gradmint devnet --cheat skip-steps --rounds 6 --keep")
+    with running_devnet(tmp_path, *first, "--miners", 1, "--newcomers", 1) as devnet:
         devnet.await_progress("round 2 ")
         children = psutil.Process(devnet.process.pid).children(recursive=True)
         assert len(children) >= 5
@@ -72,11 +75,12 @@ def test_ctrl_c_leaves_nothing_and_the_run_resumes_to_balances_that_all_agree_on
         assert not psutil.wait_procs(children, timeout=2)[1]
         assert "Traceback" not in devnet.progress
 
-    with running_devnet(tmp_path, *arguments) as devnet:
+    with running_devnet(tmp_path, *shown("gradmint devnet --data book.txt --rounds 6 --keep")) as devnet:
         result, public = devnet.finish().result, devnet.public
         assert len(result["rounds"]) == 6
         token = Web3(Web3.HTTPProvider(public["rpc_url"])).eth.contract(public["token"], abi=BALANCE_OF)
-        for index, miner in enumerate(result["miners"]):
+        assert result["miners"][2]["earned"] == "0"
+        for index, miner in enumerate(result["miners"][:2]):
             balance = token.functions.balanceOf(miner["address"]).call()
             account = httpx.get(f"{public['ledger_url']}/v1/accounts/{miner['address']}").json()
             status = as_json("node", "status", "--dir", tmp_path / "miners" / str(index))
@@ -89,6 +93,16 @@ def test_ctrl_c_leaves_nothing_and_the_run_resumes_to_balances_that_all_agree_on
         children = psutil.Process(devnet.process.pid).children(recursive=True)
         devnet.process.kill()
         assert not psutil.wait_procs(children, timeout=10)[1]
+
+
+def test_a_checkpoint_is_continued_and_its_history_holds(tmp_path):
+    tiny_llama(tmp_path / "HuggingFaceTB" / "SmolLM2-135M")
+    line = shown("gradmint devnet --model HuggingFaceTB/SmolLM2-135M --data book.txt --rounds 2")
+    own_shape = {key: None for key in TINY if key.startswith("model.")}
+    devnet = run_devnet(tmp_path / "net", *line, "--miners", 1, changes=own_shape, cwd=tmp_path)
+    assert devnet.result["rounds"][-1]["eval_loss"] < devnet.result["first_eval_loss"]
+    call("export", devnet.folder, "--out", tmp_path / "model")
+    assert call("verify", devnet.folder, "--model", tmp_path / "model").document["imported"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from gradmint_cli.devnet.kinds import CHEATS
 from support.devnet import gradmint, run_devnet
+from support.manual import shown
 
 UNPROVABLE = ("two-commitments", "stale")  # neither is a recomputed mismatch, so neither is slashed
 JOB_TOKENS = 4 * 4 * 16
@@ -39,7 +40,7 @@ def test_one_dishonest_validator_changes_nothing(tmp_path, rogue):
 
 def test_a_validator_that_passes_without_computing_is_slashed_and_vests_no_false_work(tmp_path):
     # With three checkers each re-checks a third of the passes, and a quarter of the 24 jobs are dealt to the rogue.
-    arguments = "--validators", 4, "--miners", 4, "--rounds", 6, "--rogue", "lazy", "--cheat", "skip-steps"
+    arguments = *shown("gradmint devnet --validators 4 --cheat skip-steps --rogue lazy"), "--miners", 4, "--rounds", 6
     devnet = run_devnet(tmp_path, *arguments, "--newcomers", 1, changes=IMPATIENT | {"pay.recheck_ppm": 1_000_000})
     assert_unharmed(devnet, rounds=6)
     (cheat,), rogue = devnet.miners("skip-steps"), devnet.result["validators"][-1]

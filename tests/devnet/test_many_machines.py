@@ -6,18 +6,19 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from support.manual import shown
 from support.operators import CURL, ask, create_run, deploy, rpc, serve
 from support.ports import wait_until
 from support.tor import Namespace
 
-HUB = "10.77.0.1"
-RPC_URL, REDIS_URL, S3_URL = f"http://{HUB}:8545", f"redis://{HUB}:6379/0", f"http://{HUB}:9000"
+HUB = "10.0.0.1"
+RPC_URL, S3_URL = f"http://{HUB}:8545", f"http://{HUB}:9000"
 S3 = {"AWS_ENDPOINT_URL": S3_URL, "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 
 
 @contextmanager
 def hosts(count):
-    """The hub, then `count` hosts from 10.77.0.2 on, joined by a bridge that reaches nothing else."""
+    """The hub, then `count` hosts from 10.0.0.2 on, joined by a bridge that reaches nothing else."""
     with ExitStack() as stack:
         hub, *others = all_hosts = [Namespace(S3) for _ in range(1 + count)]
         for host in all_hosts:
@@ -26,7 +27,7 @@ def hosts(count):
         for number, host in enumerate(others, 2):
             wire = f"ip link add to{number} type veth peer name eth0 netns {host.pid}"
             hub.run(["sh", "-ec", f"{wire}; ip link set to{number} master hub up"])
-            host.run(["sh", "-ec", f"ip address add 10.77.0.{number}/24 dev eth0; ip link set eth0 up"])
+            host.run(["sh", "-ec", f"ip address add 10.0.0.{number}/24 dev eth0; ip link set eth0 up"])
         yield all_hosts
 
 
@@ -47,8 +48,9 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         hub.run([*CURL, "-X", "PUT", f"{S3_URL}/blobs"])
 
         folders = [tmp_path / f"validator{index}" for index in range(4)]
-        urls = [f"http://10.77.0.{2 + index}:8640" for index in range(4)]
-        addresses = [ask(m, "validator", "init", "--dir", f)["address"] for m, f in zip(machines, folders, strict=True)]
+        urls = [f"http://10.0.0.{2 + index}:8640" for index in range(4)]
+        init = shown("gradmint validator init")
+        addresses = [ask(m, *init, "--dir", f)["address"] for m, f in zip(machines, folders, strict=True)]
         for address in addresses:
             rpc(hub, RPC_URL, "anvil_setBalance", address, hex(10**21))
         founders = dict(zip(addresses[:3], urls, strict=False))
@@ -61,35 +63,34 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         (folders[2] / "blobs").mkdir()
         small_disk = f'mount -t tmpfs -o size=64m tmpfs {folders[2]}/blobs && exec "$@"'
         prefixes = [(), (), ("unshare", "--mount", "sh", "-c", small_disk, "sh"), skewed(5)]
-        options = [("--blobs", "s3://blobs/one", "--broker", REDIS_URL, "--no-worker"), (), (), ()]
+        named = {"INVITE": invite, "/var/lib/gradmint-validator": folders[1], "https://validator.example": urls[3]}
+        alone = shown("gradmint validator run INVITE --listen 0.0.0.0:8640", named)
+        shared = shown(
+            "gradmint validator run INVITE --broker redis://10.0.0.1:6379/0 --no-worker --listen 0.0.0.0:8640", named
+        )
+        unit = shown("gradmint validator run INVITE --dir /var/lib/gradmint-validator --listen 0.0.0.0:8640", named)
+        lines = [[*shared, "--blobs", "s3://blobs/one"], unit, alone, alone]
         validators = [
-            serve(
-                machine,
-                folder / "log",
-                "validator",
-                "run",
-                invite,
-                "--dir",
-                folder,
-                "--listen",
-                "0.0.0.0:8640",
-                *more,
-                prefix=prefix,
-            )
-            for machine, folder, more, prefix in zip(machines, folders, options, prefixes, strict=True)
+            serve(machine, folder / "log", *line, "--dir", folder, prefix=prefix)
+            for machine, folder, line, prefix in zip(machines, folders, lines, prefixes, strict=True)
         ]
 
         def start_worker():
-            arguments = "--broker", REDIS_URL, "--url", urls[0], "--dir", tmp_path / "worker"
-            return serve(worker_host, tmp_path / "worker.log", "validator", "worker", *arguments)
+            line = shown(
+                "gradmint validator worker --broker redis://10.0.0.1:6379/0 --url http://10.0.0.2:8640 --device cuda",
+                cuda="cpu",
+            )
+            return serve(worker_host, tmp_path / "worker.log", *line, "--dir", tmp_path / "worker")
 
         def await_round(round):
             wait_until(lambda: f"round {round} is settled" in (folders[1] / "log").read_text(), f"round {round}", 150)
 
         worker = start_worker()
-        ask(machines[3], "validator", "join", invite, "--dir", folders[3], "--stake", 500_000, "--url", urls[3], "-y")
+        join = shown("gradmint validator join INVITE --stake 100000 --url https://validator.example", named)
+        ask(machines[3], *join, "--dir", folders[3], "--yes")
         node = tmp_path / "node"
-        miner = serve(miner_host, tmp_path / "node.log", "node", "run", invite, "--dir", node, prefix=skewed(-3))
+        mine = shown("gradmint node run INVITE", named)
+        miner = serve(miner_host, tmp_path / "node.log", *mine, "--dir", node, prefix=skewed(-3))
 
         await_round(1)
         worker.kill()
@@ -113,7 +114,8 @@ def test_strangers_deploy_stake_create_mine_and_claim_through_faults(tmp_path):
         assert {job["state"] for job in status["jobs"] if job["tokens"]} == {"paid"}
         assert ask(miner_host, "wallet", "show", invite, "--wallet", node)["balance"] == status["earned"] != "0"
         assert all(validator.poll() is None for validator in validators)
-        assert {ask(hub, "validator", "status", "--url", url)["runs"][0]["phase"] for url in urls} == {"closed"}
+        assert {ask(each, *shown("gradmint validator status"))["runs"][0]["phase"] for each in machines} == {"closed"}
         assert "gradmint_gas_wei" in hub.run([*CURL, f"{urls[0]}/metrics"]).stdout
         ask(miner_host, "verify", invite, "--sample", 1)
-        assert int(ask(machines[3], "validator", "leave", invite, "--dir", folders[3], "-y")["unlocks_at"]) > 0
+        leave = shown("gradmint validator leave INVITE", named)
+        assert int(ask(machines[3], *leave, "--dir", folders[3], "--yes")["unlocks_at"]) > 0

@@ -1,6 +1,8 @@
 """Challenges, bonds and claims, carried through by a live validator."""
 
+from support.commands import call
 from support.devnet import as_json, running_devnet
+from support.manual import shown
 from support.ports import wait_until
 
 
@@ -11,7 +13,7 @@ def test_a_false_challenge_pays_for_its_replay_and_a_gasless_miner_leaves_with_e
         invite, node, creator = devnet.public["invite"], tmp_path / "miners" / "0", tmp_path / "creator"
 
         def holdings(wallet):
-            return as_json("wallet", "show", invite, "--wallet", wallet)
+            return call("wallet", "show", invite, "--wallet", wallet).document
 
         devnet.await_progress(" round 1 ")
         before, miner = holdings(creator), holdings(node)
@@ -20,7 +22,9 @@ def test_a_false_challenge_pays_for_its_replay_and_a_gasless_miner_leaves_with_e
         wait_until(lambda: as_json("node", "status", "--dir", node)["jobs"][0]["state"] == "paid", "the pay", 120)
         assert int(before["balance"]) - int(holdings(creator)["balance"]) == 32 * 256 * 10**13
 
-        as_json("wallet", "unbond", invite, "--wallet", node, "--yes")
+        words = {"INVITE": invite, "~/.gradmint/node": node, "ADDRESS": miner["address"]}
+        call(*shown("gradmint wallet claim INVITE --wallet ~/.gradmint/node --to ADDRESS", words))
+        call(*shown("gradmint wallet unbond INVITE --wallet ~/.gradmint/node", words), "--yes")
         log = tmp_path / "logs" / "miner-0.log"
         wait_until(lambda: "mining has ended" in log.read_text(), "the node to stop by itself", 120)
         left, status = holdings(node), as_json("node", "status", "--dir", node)

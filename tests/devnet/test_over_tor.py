@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from support.devnet import GRADMINT
+from support.manual import shown
 from support.operators import CURL, ask, create_run, deploy, rpc, serve
 from support.ports import wait_until
 from support.tor import jail, private_tor
@@ -38,20 +40,23 @@ def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path)
             tor, tmp_path, validator, RPC_URL, network, validator / "blobs", *onion_rpc, rounds=2, idle_seconds=2
         )
         log = tmp_path / "validator.log"
-        serve(tor, log, "validator", "run", invite, "--dir", validator, "--onion", "--rpc", RPC_URL)
+        line = shown("gradmint validator run INVITE --onion", INVITE=invite)
+        serve(tor, log, *line, "--dir", validator, "--rpc", RPC_URL)
         wait_until(lambda: "Published at" in log.read_text(), "the onion service", 180)
 
         ledger_log = tmp_path / "ledger.log"
-        serve(tor, ledger_log, "ledger", "serve", invite, "--dir", tmp_path / "ledger", "--onion", "--proxy", tor.proxy)
+        line = shown("gradmint ledger serve INVITE --onion", INVITE=invite)
+        serve(tor, ledger_log, *line, "--dir", tmp_path / "ledger", "--proxy", tor.proxy)
 
         with tor.jail() as cell:
-            miner = serve(
-                cell, tmp_path / "node.log", "node", "run", invite, "--dir", node, "--tor", "--payout", payout
-            )
+            line = shown("gradmint node run INVITE --tor", INVITE=invite)
+            miner = serve(cell, tmp_path / "node.log", *line, "--dir", node, "--payout", payout)
             assert miner.wait(240) == 0, (tmp_path / "node.log").read_text()
             status = ask(cell, "node", "status", "--dir", node, "--tor")
             balance = ask(cell, "wallet", "show", invite, "--address", payout, "--tor")["balance"]
             assert not ask(cell, "node", "status", "--dir", node)["current"]  # it won't ask without Tor
+            forgetful = [*GRADMINT, "node", "run", invite, "--dir", node, "--rpc", RPC_URL]
+            assert cell.run(forgetful, check=False).returncode == 2
             assert cell.leaks() == [] and not cell.dns_queries()
         ledger_url = wait_until(
             lambda: re.search(r"Over Tor it is at (\S+)", ledger_log.read_text()), "the ledger's onion", 180
@@ -65,6 +70,9 @@ def test_a_miner_enrols_trains_is_audited_and_claims_through_tor_alone(tmp_path)
 
     with jail() as cell:
         log = tmp_path / "offline.log"
-        miner = serve(cell, log, "node", "run", invite, "--dir", node, "--proxy", "socks5://127.0.0.1:9050")
+        words = {"INVITE": invite, "socks5://127.0.0.1:1080": "socks5://127.0.0.1:9050"}
+        miner = serve(
+            cell, log, *shown("gradmint node run INVITE --proxy socks5://127.0.0.1:1080", words), "--dir", node
+        )
         wait_until(lambda: "trying again" in log.read_text(), "a stated reason")
         assert miner.poll() is None and cell.leaks() == []

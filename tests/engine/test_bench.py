@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from gradmint_engine.engine import Engine
 from gradmint_engine.errors import EngineError
 from gradmint_engine.state import fresh_state
 from gradmint_engine.weights import initial_weights
+from support.commands import call
 
 CONFIG = ModelConfig(40, 32, 48, 2, heads=4, kv_heads=2, head_size=8)
 
@@ -42,3 +45,13 @@ def test_the_sizes_are_what_their_names_say():
     assert (counts["5m"] // 10**6, counts["135m"], counts["1b"]) == (5, 134_515_008, 1_235_814_400)
     with pytest.raises(EngineError, match="choose from"):
         bench.measure_step("7b")
+
+
+def test_the_command_reports_each_speed(monkeypatch):
+    monkeypatch.setenv("CXX", "none")  # compiling takes minutes, and has tests of its own
+    monkeypatch.setattr(bench, "measure", partial(bench.measure, compile_baselines=False))
+    for name, value in {"TURN_SECONDS": 0.01, "TURNS": 1, "CPU_MICRO_BATCH_TOKENS": 32}.items():
+        monkeypatch.setattr(bench, name, value)
+    monkeypatch.setitem(bench.SIZES, "5m", bench.StepShape(CONFIG, 16, 2, 3))
+    speeds = call("bench", "step", "--size", "5m", "--device", "cpu", "--pretrained").document["tokens_per_s"]
+    assert speeds.keys() == {"exact", "bf16", "fp32"} and all(speeds.values())

@@ -1,5 +1,4 @@
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import httpx
@@ -7,12 +6,14 @@ import psutil
 import pytest
 
 from gradmint_cli.main import run
+from support.devnet import GRADMINT
+from support.manual import shown
 from support.ports import wait_until
 
 
 @contextmanager
-def serve(*arguments):
-    command = [sys.executable, "-c", "from gradmint_cli.main import main; main()", "ledger", "serve", *arguments]
+def serve(invite, *options):
+    command = [*GRADMINT, *shown("gradmint ledger serve INVITE", INVITE=invite), *options]
     with subprocess.Popen([*command, "--listen", "127.0.0.1:0"], stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process, httpx.Client(base_url=process.stderr.readline().split()[-1], trust_env=False)

@@ -15,6 +15,7 @@ from gradmint_protocol.invite import Invite
 from gradmint_protocol.records import NOBODY
 from support.commands import call
 from support.devnet import GRADMINT, as_json, gradmint, running_devnet
+from support.manual import shown
 from support.ports import free_port, wait_until
 
 
@@ -25,12 +26,14 @@ def test_two_rigs_share_a_wallet_stop_cleanly_and_keep_their_hours(tmp_path):
         invite, nodes = devnet.public["invite"], []
         gradmint("wallet", "bond", invite, 100, "--wallet", wallet, "--yes")
         for rig in rigs:
-            key = as_json("node", "key", "--dir", rig)["key"]
-            delegation = call("wallet", "delegate", invite, key, "--wallet", wallet, "--yes").document
+            key = call(*shown("gradmint node key"), "--dir", rig).document["key"]
+            line = shown("gradmint wallet delegate INVITE KEY", INVITE=invite, KEY=key)
+            delegation = call(*line, "--wallet", wallet, "--yes").document
             (rig / "delegation.json").write_text(json.dumps(delegation))
-            options = ["--delegation", rig / "delegation.json", *(["--hours", later] if rig.name == "asleep" else [])]
+            line = shown("gradmint node run INVITE --delegation delegation.json", INVITE=invite)
+            hours = ["--hours", later] if rig.name == "asleep" else []
             log = stack.enter_context((rig / "log").open("w"))
-            nodes.append(subprocess.Popen([*GRADMINT, "node", "run", invite, "--dir", rig, *options], stderr=log))
+            nodes.append(subprocess.Popen([*GRADMINT, *line, "--dir", rig, *hours], cwd=rig, stderr=log))
             stack.callback(nodes[-1].kill)
         wait_until(
             lambda: all((rig / "log").read_text().count("job merged") >= 2 for rig in rigs[:2]), "merged jobs", 120
@@ -40,7 +43,7 @@ def test_two_rigs_share_a_wallet_stop_cleanly_and_keep_their_hours(tmp_path):
         assert [node.wait(60) for node in nodes] == [0, 0, 0]
 
         def statuses():
-            found = [as_json("node", "status", "--dir", rig) for rig in rigs]
+            found = [call(*shown("gradmint node status"), "--dir", rig).document for rig in rigs]
             return found if all(each["vesting"] == "0" for each in found) else None
 
         one, two, asleep = wait_until(statuses, "the pay to vest")
@@ -55,7 +58,8 @@ def test_two_rigs_share_a_wallet_stop_cleanly_and_keep_their_hours(tmp_path):
 
 def test_a_node_that_reaches_nothing_says_why_and_keeps_trying(tmp_path):
     invite = Invite(run=RunId(chain=1, contract=NOBODY, number=0), rpc_urls=(f"http://127.0.0.1:{free_port()}",))
-    command = [*GRADMINT, "node", "run", invite.text(), "--dir", tmp_path / "node"]
+    words = {"INVITE": invite.text(), "/var/lib/gradmint-node": tmp_path / "node"}
+    command = [*GRADMINT, *shown("gradmint node run INVITE --dir /var/lib/gradmint-node", words)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
         assert "no RPC answers" in next(line for line in node.stderr if "trying again" in line)
         node.terminate()

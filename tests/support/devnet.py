@@ -46,9 +46,11 @@ def prose(path):
 
 
 def tiny_options(folder, *arguments, changes=None):
+    """`arguments` may be a whole line of the manual, whose book is this text."""
     folder.mkdir(parents=True, exist_ok=True)
-    sets = [word for key, value in (TINY | (changes or {})).items() for word in ("--set", f"{key}={value}")]
-    return ["devnet", "--dir", folder, "--data", prose(folder / "text.txt"), *sets, *arguments, "--json"]
+    sets = [f"--set={key}={value}" for key, value in (TINY | (changes or {})).items() if value is not None]
+    arguments = arguments[1:] if arguments[:1] == ("devnet",) else arguments
+    return ["devnet", "--dir", folder, *sets, *arguments, "--data", prose(folder / "text.txt"), "--json"]
 
 
 @dataclass

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from support.devnet import GRADMINT, prose
+from support.manual import shown
 
 CURL = "curl", "-sf", "--retry", "30", "--retry-connrefused", "--retry-delay", "1"
 SPEC = """
@@ -41,16 +42,19 @@ def deploy(host, folder, wallet, rpc_url, founders, allocations=()):
     lines += [f'[[validators]]\naddress = "{a}"\nstake = {stake}\nurl = "{url}"' for a, url in founders.items()]
     lines += [f'[[allocations]]\naddress = "{address}"\namount = 1_000_000' for address in allocations]
     (folder / "genesis.toml").write_text("\n".join(lines))
-    return ask(host, "network", "deploy", folder / "genesis.toml", "--rpc", rpc_url, "--wallet", wallet)["network"]
+    words = {"genesis.toml": folder / "genesis.toml", "https://rpc.example": rpc_url}
+    line = shown("gradmint network deploy genesis.toml --rpc https://rpc.example", words)
+    return ask(host, *line, "--wallet", wallet)["network"]
 
 
 def create_run(host, folder, wallet, rpc_url, network, blobs, *options, rounds, idle_seconds):
     """Creates and funds a run, and returns its invite."""
     prose(folder / "text.txt")
     (folder / "run.toml").write_text(SPEC % (rounds, idle_seconds))
-    common = "--rpc", rpc_url, "--wallet", wallet, "--yes"
-    created = ask(
-        host, "run", "create", folder / "run.toml", "--network", network, "--publish", blobs, *options, *common
+    words = {"run.toml": folder / "run.toml", "URL": rpc_url, "ADDRESS": network, "~/.gradmint/validator/blobs": blobs}
+    line = shown(
+        "gradmint run create run.toml --rpc URL --contract ADDRESS --publish ~/.gradmint/validator/blobs", words
     )
-    ask(host, "run", "fund", created["invite"], 100, *common)
-    return created["invite"]
+    invite = ask(host, *line, *options, "--wallet", wallet, "--yes")["invite"]
+    ask(host, *shown("gradmint run fund INVITE 1000", INVITE=invite), "--rpc", rpc_url, "--wallet", wallet, "--yes")
+    return invite
