@@ -29,7 +29,7 @@ from support.devnet import GRADMINT, running_devnet
 
 BACKENDS = [
     {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
-    {"ATEN_CPU_CAPABILITY": "default", "OMP_NUM_THREADS": "2"},
+    {"ATEN_CPU_CAPABILITY": "default"},
 ]
 CHANGES = {
     "timing.job_seconds": 2,

@@ -1,5 +1,6 @@
 """The `gradmint` command. A subcommand's module is imported only when it is called, so that help is instant."""
 
+import gc
 import importlib
 import os
 import sys
@@ -78,4 +79,6 @@ def run(arguments: list[str], stand_in: object = None) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would walk all of PyTorch and web3 on its way out, which is a fifth of a short command
+    sys.exit(status)

@@ -1,4 +1,4 @@
-"""Keeps the caller's PyTorch settings out of the arithmetic."""
+"""The process's PyTorch settings: kept out of the arithmetic, and tuned for it."""
 
 import ctypes
 import functools
@@ -13,6 +13,8 @@ import torch
 from gradmint_engine.errors import EngineError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+THREADED_ELEMENTS = 2**19
+_usual_threads = functools.cache(torch.get_num_threads)
 
 
 @contextmanager
@@ -29,6 +31,15 @@ def plain_arithmetic(device: torch.device) -> Iterator[None]:
             stack.callback(setattr, products, "fp32_precision", precision)
             products.fp32_precision = "ieee"
         yield
+
+
+def fit_threads(elements: int) -> None:
+    """For work on tensors of about this size. Waking threads for a small one takes longer than the work.
+
+    It lasts for the calling thread and those started later.
+    """
+    usual = _usual_threads()
+    torch.set_num_threads(usual if elements >= THREADED_ELEMENTS else 1)
 
 
 def check_device(name: str) -> None:

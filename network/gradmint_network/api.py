@@ -88,21 +88,3 @@ class KnownReports(Record):
 
 class Reports(Record):
     reports: tuple[Report, ...]
-
-
-class RunStatus(Record):
-    run: Count
-    round: Count
-    phase: str
-    seats: Count
-    commitments: Count
-    waiting_for: str
-
-
-class Status(Record):
-    address: Address
-    gas_wei: str
-    blob_bytes: Count
-    backlog: Count
-    fault: str | None
-    runs: tuple[RunStatus, ...]

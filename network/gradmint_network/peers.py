@@ -16,7 +16,6 @@ from gradmint_network.api import (
     Motion,
     OpeningRequest,
     Reports,
-    Status,
     Submission,
     Vote,
     run_path,
@@ -90,16 +89,6 @@ class Peer:
 
     def reports(self, known: KnownReports) -> Reports:
         return Reports.decode(self._post("/reports", known, LARGE_BYTES))
-
-
-def status_at(transport: Transport, url: str) -> Status:
-    try:
-        answer = transport.get(url.rstrip("/") + "/v1/status", SMALL_BYTES)
-    except Unreachable as error:
-        raise Unreachable(f"no validator answers at --url; is 'gradmint validator run' running? ({error})") from None
-    if answer is None:
-        raise Unreachable(f"{url} is not a validator; check --url")
-    return Status.decode(answer)
 
 
 def ask_all(peers: Sequence[Peer], call: Callable[[Peer], Answer]) -> Iterator[tuple[Peer, Answer | Fault]]:

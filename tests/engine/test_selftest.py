@@ -64,3 +64,9 @@ def test_a_device_with_no_sound_kernels_is_refused(monkeypatch):
     with pytest.raises(EngineError, match="fails the arithmetic's self-test"):
         selftest.proven_kernels(SMALL, 9, 2, torch.device("cpu"), Faulty(2))
     assert [result.ok for result in selftest.check_backends("cpu")] == [False]
+
+
+def test_small_work_takes_one_thread_and_large_work_gets_the_rest_back():
+    code = "import torch; from gradmint_engine.ambient import fit_threads as fit"
+    code += "; print([fit(elements) or torch.get_num_threads() for elements in (1, 2**20)])"
+    assert python(code, OMP_NUM_THREADS="2") == "[1, 2]"

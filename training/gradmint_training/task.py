@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gradmint_engine.ambient import fit_threads
 from gradmint_engine.config import ARITHMETIC_VERSION, ModelConfig, OptimiserConfig, Rates, check_bounds, parts
 from gradmint_engine.engine import Engine
 from gradmint_engine.lanes import Lanes
@@ -38,12 +39,18 @@ def optimiser_config(spec: Spec) -> OptimiserConfig:
     return OptimiserConfig(recipe.muon_momentum, recipe.adam_beta1, recipe.adam_beta2, recipe.weight_decay)
 
 
+def _fit_threads(spec: Spec) -> None:
+    fit_threads(spec.model.width * max(spec.model.hidden, spec.work.rows * spec.work.sequence_length))
+
+
 def make_engine(spec: Spec, device: str = "auto", **options: Any) -> Engine:
+    _fit_threads(spec)
     return Engine(model_config(spec), optimiser_config(spec), spec.work.sequence_length, device, **options)
 
 
 def proven_engine(spec: Spec, device: str, max_vram_bytes: int | None = None) -> Engine:
     """An engine that has shown the right bits on this machine. `device` may name several, with commas."""
+    _fit_threads(spec)
     shapes = model_config(spec), optimiser_config(spec), spec.work.sequence_length
     devices, limit = [name.strip() for name in device.split(",")], max_vram_bytes
     engine = Lanes(*shapes, devices, memory_limit=limit) if devices[1:] else Engine(*shapes, device, memory_limit=limit)

@@ -13,13 +13,13 @@ from gradmint_network.api import (
     Motion,
     OpeningRequest,
     Reports,
-    Status,
     Submission,
     Vote,
     run_path,
 )
 from gradmint_network.blob_routes import blob_routes
 from gradmint_network.server import make_app
+from gradmint_network.status import Status
 from gradmint_protocol.chain import PayProof
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash

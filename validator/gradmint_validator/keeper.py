@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 
 from gradmint_contracts.state import RunState
-from gradmint_network.api import Motion, RunStatus, Subject, Vote
+from gradmint_network.api import Motion, Subject, Vote
+from gradmint_network.status import RunStatus
 from gradmint_protocol.errors import CheckFailed, GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.messages import Commitment, Seal

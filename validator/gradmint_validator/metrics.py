@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from gradmint_network.api import Status
+from gradmint_network.status import Status
 
 
 def exposition(status: Status) -> bytes:

@@ -11,10 +11,10 @@ from pathlib import Path
 from gradmint_contracts.chain import address_of
 from gradmint_contracts.sending import NoGas
 from gradmint_engine.ambient import check_device
-from gradmint_network.api import Status
 from gradmint_network.blobs import BlobStore
 from gradmint_network.keys import service_wallet
 from gradmint_network.run_view import RunView
+from gradmint_network.status import Status
 from gradmint_network.transport import Transport
 from gradmint_protocol.errors import BadInput, GradmintError, Unreachable
 from gradmint_protocol.hashing import Hash

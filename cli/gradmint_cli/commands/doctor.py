@@ -70,10 +70,11 @@ def command(
 
 def _self_test(devices: list[str], compiled: bool) -> tuple[list[dict[str, Any]], str | None]:
     """Every backend's result, and what is wrong if some device has none that passes."""
-    from gradmint_engine.ambient import open_device
+    from gradmint_engine.ambient import fit_threads, open_device
     from gradmint_engine.selftest import check_backends
 
     backends, fault = [], None
+    fit_threads(0)  # the stored vectors' models are tiny
     for device in dict.fromkeys([str(open_device(name.strip())) for name in devices]):
         say(f"Training on the stored vectors with each backend of {device}")
         results = check_backends(device, compiled)

@@ -108,7 +108,7 @@ def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: i
     from gradmint_engine.ambient import check_device
     from gradmint_network.blobs import BlobCache
     from gradmint_network.calls import persist
-    from gradmint_network.peers import status_at
+    from gradmint_network.status import status_at
     from gradmint_validator.broker import Broker, check_redis_url
     from gradmint_validator.tasks import BEHIND, LIVE
     from gradmint_validator.worker import Home, Worker
@@ -138,7 +138,7 @@ def worker(broker: str, url: str, folder: Path, queue: tuple[str, ...], cache: i
 @json_option
 def status(url: str, route: Route, as_json: bool) -> None:
     """Show what a running validator is doing, and what it is waiting for."""
-    from gradmint_network.peers import status_at
+    from gradmint_network.status import status_at
 
     with route.open(rpc_urls=[url]) as transport:
         found = status_at(transport, url)

@@ -110,7 +110,7 @@ def leave(invite: Invite, yes: bool, folder: Path, route: Route, as_json: bool) 
 
 def _warn_unless_served(transport: "Transport", url: str, address: str) -> None:
     """Only a warning, since many routers can't reach their own public address from inside."""
-    from gradmint_network.peers import status_at
+    from gradmint_network.status import status_at
 
     try:
         if status_at(transport, url).address != address:
