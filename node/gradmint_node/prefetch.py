@@ -4,11 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gradmint_node.sizing import PREFETCHED_CHUNKS
 from gradmint_protocol.errors import GradmintError
 from gradmint_training.corpus.reader import Corpus
 from gradmint_training.task import Task
-
-AT_ONCE = 4
 
 
 @contextmanager
@@ -23,8 +22,8 @@ def prefetching(task: Task) -> Iterator[None]:
                 if not done.is_set():
                     corpus.read(chunk * corpus.manifest.chunk_tokens, 1)
 
-    for first in range(AT_ONCE):
-        threading.Thread(target=fetch, args=(chunks[first::AT_ONCE],), daemon=True).start()
+    for first in range(PREFETCHED_CHUNKS):
+        threading.Thread(target=fetch, args=(chunks[first::PREFETCHED_CHUNKS],), daemon=True).start()
     try:
         yield
     finally:

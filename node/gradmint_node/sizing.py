@@ -8,6 +8,7 @@ from typing import Self
 from gradmint_engine.config import ModelConfig, parameter_count, tensor_specs
 from gradmint_protocol.spec import Spec
 
+PREFETCHED_CHUNKS = 4  # of the corpus, at once
 TIME_SHARE = 0.9  # of the run's job_seconds, leaving the rest for the upload
 PROBE_GROWTH = 8  # so that a lucky timing can't lead to a trial step many times too long
 MEMORY_SHARE = 0.25  # of what is free, for checkpoints

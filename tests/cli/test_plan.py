@@ -146,3 +146,10 @@ def test_a_spec_or_a_number_of_rounds_sets_the_runs_length(tmp_path):
     (tmp_path / "run.toml").write_text('preset = "135m"\ndata = "corpus"\nmodel.layers = 15\nwork.rounds = 7')
     found = plan(tmp_path / "run.toml")
     assert (found["rounds"], found["parameters"] // 10**6) == (7, 81)
+
+
+def test_workers_share_a_large_merge_and_no_small_one():
+    def merge(miners, workers):
+        return plan("--miners", miners, "--workers", workers)["round"]["phases"]["merge"]
+
+    assert merge(100, 8) == merge(100, 1) and merge(1000, 8) < merge(1000, 1) / 6

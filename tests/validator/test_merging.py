@@ -4,7 +4,8 @@ from gradmint_cli.devnet.cheats import FlipSign
 from gradmint_protocol.hashing import ZERO_HASH
 from gradmint_protocol.records import NOBODY
 from gradmint_training.public_model import MergeInputs, next_model, updates_of
-from gradmint_validator.merging import Merging, slices_for
+from gradmint_validator.merging import Merging
+from gradmint_validator.slices import slices_for
 from gradmint_validator.tasks import Request, Result
 from support.tiny import TinyRun
 

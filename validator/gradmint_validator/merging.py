@@ -9,17 +9,9 @@ from gradmint_training.public_model import MergeInputs
 from gradmint_training.shared_merge import Progress, Store, scratch_inputs
 from gradmint_validator.tasks import MergePass, MergeUpdates, Result, Stage, Work
 
-# A slice's sum is four bytes a parameter, so it saves traffic only if it stands for dozens of updates.
-UPDATES_A_SLICE = 64
-MAX_SLICES = 32
-
 
 class _Waiting(Exception):
     pass
-
-
-def slices_for(updates: int) -> int:
-    return max(1, min(MAX_SLICES, updates // UPDATES_A_SLICE))
 
 
 class Merging:

@@ -13,7 +13,8 @@ from gradmint_protocol.settlement import Settled, check_proposal, settle
 from gradmint_protocol.tally import Tally
 from gradmint_training.public_model import MergeInputs, updates_of
 from gradmint_validator.auditor import Auditor
-from gradmint_validator.merging import Merging, slices_for
+from gradmint_validator.merging import Merging
+from gradmint_validator.slices import slices_for
 
 # For this many turns a proposal must hold the newest reports. After that a validator that keeps signing new ones could
 # be stalling the round, so a signer insists only on its own findings.

@@ -95,7 +95,7 @@ def _limits(timeline: Timeline, replay_devices: float) -> Iterator[str]:
     if replay_devices > scenario.validators.workers:
         yield f"replays keep {replay_devices:,.1f} of each validator's devices busy: add --workers"
     if phases["merge"] > phases["train"] / 4:
-        yield f"the merge takes {phases['merge']:,.0f} s on one core: give validators workers, or join devices"
+        yield f"the merge takes {phases['merge']:,.0f} s: add --workers, or join devices"
 
 
 def estimate(scenario: Scenario, tokens: float | None) -> dict[str, Any]:

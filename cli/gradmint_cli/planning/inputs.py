@@ -33,7 +33,7 @@ DEVICES = {
     "cpu": Device(TWO_CORES, 1, 28e9, 28e9),
 }
 # For each parameter, on one core: benchmarks/recipe_speed.py.
-NANOSECONDS = {"compress": 11, "encode_view": 7, "decode_view": 11, "merge": 31, "merge_each": 14, "apply_merge": 6}
+NANOSECONDS = {"compress": 10, "encode_view": 9, "decode_view": 11, "merge": 51, "merge_each": 14, "apply_merge": 5}
 DOWNLOAD_BITS, VIEW_BITS = 2.05, 6.0
 # For each token that one machine needs to reach the same loss with the same batch. Short runs give 1.2, a long one 1.
 RECIPE_TOKENS = 1.2

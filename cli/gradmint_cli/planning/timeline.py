@@ -8,9 +8,10 @@ from statistics import NormalDist
 from gradmint_cli.planning import inputs
 from gradmint_cli.planning.scenario import Gpu, Group, Scenario, Subject
 from gradmint_network.limits import MAX_PIECE_BYTES
-from gradmint_node.sizing import Pace, Storage, storage
+from gradmint_node.sizing import PREFETCHED_CHUNKS, Pace, Storage, storage
 from gradmint_protocol.errors import BadInput
 from gradmint_protocol.shards import BLOCK_TOKENS
+from gradmint_validator.slices import slices_for
 
 MEGABIT_BYTES = 125_000
 CHUNKS_EACH_BLOCK = 2  # a block of text is as long as a corpus chunk, and straddles two
@@ -54,18 +55,23 @@ class Member:
         free = int(group.gpu.device.ram_bytes * group.devices), int(inputs.FREE_DISK_BYTES)
         self.storage: Storage = storage(self._spec, subject.parameters, subject.state_bytes, *free)
         self.pace = pace_of(subject, group.gpu, min(group.devices, self._spec.work.max_size))
-        stalls = self.text_seconds(self.pace.lanes) / self._spec.work.steps
-        slowed = Pace(self.pace.fixed_seconds, self.pace.batch_seconds + stalls, self.pace.lanes)
+        fetching = self.fetch_seconds(self.pace.lanes) / self._spec.work.steps
+        slowed = Pace(self.pace.fixed_seconds, max(self.pace.batch_seconds, fetching), self.pace.lanes)
         self.size = slowed.size(self._spec, self.disk_seconds + codec_seconds(subject, "compress"))
         self.step_seconds = self.pace.step_seconds(self.size)
 
     def text_bytes(self, size: int) -> float:
         return self._spec.work.tokens(size) * CHUNKS_EACH_BLOCK * (1 if self._spec.model.vocabulary <= 256 else 2)
 
-    def text_seconds(self, size: int) -> float:
-        """Chunks are fetched one by one, by the step that first needs them."""
+    def fetch_seconds(self, size: int) -> float:
         chunks = CHUNKS_EACH_BLOCK * self._spec.work.tokens(size) / BLOCK_TOKENS
-        return chunks * self.round_trip + self.text_bytes(size) / self._down
+        return chunks / PREFETCHED_CHUNKS * self.round_trip + self.text_bytes(size) / self._down
+
+    def text_seconds(self, size: int) -> float:
+        """Text arrives while the steps run, but the first needs a chunk for each of its sequences."""
+        work, fetching = self._spec.work, self.fetch_seconds(size)
+        first = min(1.0, size * work.rows * BLOCK_TOKENS / work.tokens(size))
+        return max(first * fetching, fetching - work.steps * self.pace.step_seconds(size))
 
     @property
     def written_bytes(self) -> int:
@@ -124,11 +130,12 @@ class Timeline:
         return codec_seconds(self.scenario.subject, "decode_view") + self.audit_pace.step_seconds(size)
 
     def merge_seconds(self) -> float:
-        """Each validator merges every update, on one core."""
+        """Each validator merges every update, with one core for each worker that gets a slice."""
         subject, work = self.scenario.subject, self.scenario.subject.spec.work
         scoring = FORWARD_SHARE * work.held_out_rows / work.rows * self.audit_pace.batch_seconds
         storing = STORED_BYTES * subject.parameters / inputs.DISK_BYTES_PER_S
-        pooling = codec_seconds(subject, "merge") + self.scenario.miners * codec_seconds(subject, "merge_each")
+        share = self.scenario.miners / min(self.scenario.validators.workers, slices_for(self.scenario.miners))
+        pooling = codec_seconds(subject, "merge") + share * codec_seconds(subject, "merge_each")
         return pooling + scoring + storing
 
     def chain_seconds(self) -> float:
