@@ -49,6 +49,7 @@ LENGTHS = {
     "preset": {},
 }
 TRAFFIC_TARGETS = {"update": 1.1, "download": 2.2, "opening": 4}
+SPARSE_LOCO = [(0.003, 2.0, False), (0.003, 0.7, True)]
 SCORED_BYTES = 2**17
 ADAMW_MARGIN, POISON_MARGIN = 1.03, 1.05
 
@@ -124,10 +125,8 @@ def main() -> None:
 @_shared
 @click.option("--length", "lengths", type=click.Choice(list(LENGTHS)), multiple=True, default=["short", "long"])
 @click.option("--miners", "counts", type=int, multiple=True, default=[2, 8, 32])
-@click.option("--adamw", type=float, multiple=True, default=[0.002, 0.003], help="A learning rate to try.")
-@click.option(
-    "--sparse", type=(float, float, bool), multiple=True, default=[(0.003, 2.0, False)], help="RATE OUTER BY_SENDERS"
-)
+@click.option("--adamw", type=float, multiple=True, default=[0.002, 0.003, 0.005], help="A learning rate to try.")
+@click.option("--sparse", type=(float, float, bool), multiple=True, default=SPARSE_LOCO, help="RATE OUTER BY_SENDERS")
 def compare(lengths, counts, adamw, sparse, **options) -> None:
     """Lower than SparseLoCo everywhere, and within 3% of AdamW at 8 miners on the long run."""
     met = True
