@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -16,9 +16,6 @@ from gradmint_cli.output import json_option, report, say, table
 from gradmint_network.urls import is_private
 from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.units import checksummed
-
-if TYPE_CHECKING:
-    pass
 
 PORT = 8640
 service_option = click.option(
