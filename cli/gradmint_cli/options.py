@@ -12,12 +12,12 @@ import click
 from gradmint_cli.logs import start_logging
 from gradmint_network.urls import is_private, needs_proxy, parse_proxy, parse_url
 from gradmint_protocol.errors import BadInput
-from gradmint_protocol.invite import Invite
 from gradmint_protocol.text import parse_toml
 from gradmint_protocol.units import parse_address, parse_mining_key, parse_tokens
 
 if TYPE_CHECKING:
     from gradmint_network.transport import Transport
+    from gradmint_protocol.invite import Invite
 
 HOME = Path("~/.gradmint")
 
@@ -33,10 +33,16 @@ class Parsed(click.ParamType):
             self.fail(f"{error}.", param, ctx)
 
 
+def _parse_invite(text: str) -> "Invite":
+    from gradmint_protocol.invite import Invite
+
+    return Invite.parse(text)
+
+
 ADDRESS = Parsed("address", parse_address)
 TOKENS = Parsed("tokens", parse_tokens)  # give a default as text: "1.5"
 URL = Parsed("url", lambda text: parse_url(text) and text)
-INVITE = Parsed("invite", Invite.parse)
+INVITE = Parsed("invite", _parse_invite)
 MINING_KEY = Parsed("key", parse_mining_key)
 PROXY = Parsed("url", lambda text: parse_proxy(text) and text)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from gradmint_contracts.saved_proof import SavedProof
+from gradmint_contracts.saved_proof import PROOF_FILE, SavedProof
 from gradmint_ledger.queries.paging import _encode
 from gradmint_protocol.hashing import digest
 from gradmint_protocol.units import checksummed
@@ -98,7 +98,7 @@ def test_a_slash_explains_itself_and_leads_to_its_evidence(ledger, story):
 
 def test_the_claim_file_is_one_that_the_wallet_reads(site, story, tmp_path):
     (tmp_path / "proof").write_bytes(site.http.get(f"/v1/accounts/{story.honest.wallet}/claims/0/file").content)
-    saved = SavedProof.read(tmp_path / "proof")
+    saved = SavedProof.read(tmp_path / "proof", PROOF_FILE)
     assert (saved.invite, saved.pay) == (story.world.invite, story.training.proof(story.honest.wallet))
 
 

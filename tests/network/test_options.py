@@ -73,11 +73,11 @@ def test_addresses_need_lower_case_or_the_checksum(tail):
 
 
 def test_private_targets_are_allowed_only_beside_a_private_rpc(canned):
-    server, hidden = canned(200, b"ok"), "http://rpc.onion"
+    server, public = canned(200, b"ok"), "http://1.2.3.4"  # only classed, never dialled
     with Route().open(rpc_urls=[server.url]) as transport:
         assert transport.get(server.url, 2) == b"ok"
     with (
-        Route(rpc_urls=(hidden,)).open(rpc_urls=[server.url]) as transport,
+        Route(rpc_urls=(public,)).open(rpc_urls=[server.url]) as transport,
         pytest.raises(Unreachable, match="private"),
     ):
         transport.get(server.url, 2)

@@ -53,7 +53,7 @@ def test_threads_share_a_transport(transport, blob_server):
 def test_a_refusal_carries_one_harmless_line(transport, canned):
     with pytest.raises(Refused) as refusal:
         transport.post(canned(409, b'{"detail": "too\\nlate\\u001b[2J"}').url, b"{}", 0)
-    assert (refusal.value.status, refusal.value.reason) == (409, "too late [2J")
+    assert (refusal.value.status, refusal.value.reason) == (409, "too late\\x1b[2J")
     for junk in (b"<html>", b"[" * 4000, b"[]", b"\xff", bytes(5000)):
         with pytest.raises(Refused, match="HTTP status 400"):
             transport.get(canned(400, junk).url, 0)
