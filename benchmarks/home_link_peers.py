@@ -25,7 +25,7 @@ JOBS_FILE = "jobs.jsonl"
 
 
 def slower(times: int) -> Group:
-    return Group(1, Gpu(f"4090/{times}", FAST.speed(FULL.parameters).exact / times))
+    return Group(1, Gpu(f"4090/{times}", FAST.speed(FULL).exact / times))
 
 
 # With each, the full-size micro-batches that a small one stands for, and the size that miners are given, if any.

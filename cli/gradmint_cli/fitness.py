@@ -15,8 +15,7 @@ from gradmint_engine.state import fresh_state
 from gradmint_engine.weights import initial_weights
 from gradmint_network.peers import Peer, ask_all
 from gradmint_network.run_view import RunView
-from gradmint_node.rig import trial_step_seconds
-from gradmint_node.sizing import measure_pace
+from gradmint_node.rig import compiled_pace, trial_step_seconds
 from gradmint_protocol.errors import Unreachable
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.spec import SPEC_LIMIT_BYTES, Spec
@@ -75,10 +74,11 @@ def try_steps(spec: Spec, device: str, max_vram_bytes: int | None) -> tuple[Memo
                 seconds[size] = trial_step_seconds(engine, work, state, lanes, size)
                 return seconds[size]
 
-            size = measure_pace(step_seconds, spec, lanes).size(spec)
+            size = compiled_pace(step_seconds, spec, lanes).size(spec)
+            step_seconds(size)
     except torch.OutOfMemoryError:
         return Memory(free, None), None
-    tokens_per_s = size * work.rows * work.sequence_length / (seconds.get(size) or step_seconds(size))
+    tokens_per_s = size * work.rows * work.sequence_length / seconds[size]
     speed = Speed(engine.backend, tokens_per_s, size, seconds[lanes] * work.steps, spec.timing.job_seconds)
     return Memory(free, peak.bytes), speed
 

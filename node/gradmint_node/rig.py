@@ -52,6 +52,13 @@ def trial_step_seconds(engine: Engine, work: Work, state: State, lanes: int, siz
     return time.monotonic() - began
 
 
+def compiled_pace(step_seconds: Callable[[int], float], spec: Spec, lanes: int) -> Pace:
+    """The first steps start the compiler. Sized by them, a whole stint would be several times too small."""
+    measure_pace(step_seconds, spec, lanes)
+    shared_pool().wait()
+    return measure_pace(step_seconds, spec, lanes)
+
+
 class _Attended(Learner):
     """Another learner, with its steps timed and the state before some of them put on disk."""
 
@@ -102,11 +109,8 @@ class Rig:
         weights = self.workshop.weights(self.workshop.held[0] if self.workshop.held else self._spec.first_model)
         state = fresh_state(engine.config, weights, engine.device)
         step_seconds = partial(trial_step_seconds, engine, self._spec.work, state, self.lanes)
-        # The first steps start the compiler. Sized by them, a whole stint would be several times too small.
         log.info("timing this machine; the first time, compiling can take a few minutes")
-        measure_pace(step_seconds, self._spec, self.lanes)
-        shared_pool().wait()
-        return measure_pace(step_seconds, self._spec, self.lanes)
+        return compiled_pace(step_seconds, self._spec, self.lanes)
 
     def train(
         self, task: Task, carried: Carried | None, learner: Learner, watch: Callable[[int, Step], None]

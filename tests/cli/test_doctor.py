@@ -4,7 +4,9 @@ import pytest
 
 from gradmint_cli import fitness
 from gradmint_cli.main import run
+from gradmint_cli.planning.scenario import Subject
 from gradmint_engine import selftest
+from gradmint_engine.compiling.pool import shared_pool
 from support.devnet import running_devnet
 
 
@@ -60,3 +62,13 @@ def test_an_invite_adds_memory_speed_and_link(tmp_path, capsys, monkeypatch):
         assert "doesn't fit" in err
     status, document, err = doctor(capsys, invite)
     assert (status, document, err.count("\n")) == (3, None, 1)
+
+
+def test_the_speed_is_that_of_the_compiled_step(monkeypatch):
+    spec = Subject.parse("nano").spec
+    batch_seconds = [spec.timing.job_seconds, 0.5]
+    monkeypatch.setattr(fitness, "trial_step_seconds", lambda engine, work, state, lanes, size: size * batch_seconds[0])
+    monkeypatch.setattr(shared_pool(), "wait", lambda: batch_seconds.pop(0))
+    _, speed = fitness.try_steps(spec, "cpu", None)
+    assert speed.tokens_per_s == spec.work.rows * spec.work.sequence_length / 0.5
+    assert speed.smallest_job_seconds < speed.allowed_job_seconds

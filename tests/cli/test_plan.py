@@ -14,6 +14,7 @@ from gradmint_protocol.enrolment import steady_bond
 from gradmint_protocol.shards import BLOCK_TOKENS
 from gradmint_training.corpus.tree import CHUNK_TOKENS
 from support.commands import call
+from support.llamas import tiny_llama
 
 
 def plan(*arguments):
@@ -146,6 +147,20 @@ def test_a_spec_or_a_number_of_rounds_sets_the_runs_length(tmp_path):
     (tmp_path / "run.toml").write_text('preset = "135m"\ndata = "corpus"\nmodel.layers = 15\nwork.rounds = 7')
     found = plan(tmp_path / "run.toml")
     assert (found["rounds"], found["parameters"] // 10**6) == (7, 81)
+
+
+def test_pretrained_weights_are_planned_at_their_slower_step(tmp_path):
+    def cost(model, *options):
+        (tmp_path / "run.toml").write_text(f'data = "corpus"\n{model}')
+        found = plan(tmp_path / "run.toml", *options)
+        return found["cost"]["factors"]["exact_arithmetic"], [each["name"] for each in found["inputs"]]
+
+    tiny_llama(tmp_path / "llama")
+    fresh, continued = 'preset = "nano"', 'preset = "continue"\ncheckpoint = "llama"'
+    for options in ((), ("--gpu", "15000/s")):
+        (plain, plain_inputs), (slower, slower_inputs) = cost(fresh, *options), cost(continued, *options)
+        assert slower == pytest.approx(plain / inputs.IMPORTED_SPEED)
+        assert set(slower_inputs) - set(plain_inputs) == {"pretrained weights"}
 
 
 def test_workers_share_a_large_merge_and_no_small_one():

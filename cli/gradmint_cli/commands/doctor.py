@@ -58,7 +58,7 @@ def command(
     lines = table(["device", "backend", "result", "digest"], rows)
     if run and not fault:
         spec, link = run
-        say("Taking steps at the run's shapes")
+        say("Taking steps at the run's shapes; the first time, compiling can take a few minutes")
         memory, speed = try_steps(spec, device, max_vram)
         fault = None if speed else NO_ROOM
         document |= {"memory": asdict(memory), "speed": speed and asdict(speed), "link": asdict(link)}

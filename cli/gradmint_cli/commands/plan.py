@@ -72,7 +72,7 @@ def command(
     model = _subject_of(spec) if spec else model or Subject.parse("1b")
     usual = Group(**miner)
     fleet = tuple(map(usual.changed, groups)) or (usual,)
-    fastest = max((group.gpu for group in fleet), key=lambda gpu: gpu.speed(model.parameters).exact)
+    fastest = max((group.gpu for group in fleet), key=lambda gpu: gpu.speed(model).exact)
     auditors = Validators(validators, validator_gpu or fastest, workers, validator_link)
     if "model" in (changed := parse_changes(changes)):
         raise BadInput("a plan needs only the model's size; give it with --model")

@@ -106,7 +106,7 @@ def estimate(scenario: Scenario, tokens: float | None) -> dict[str, Any]:
     timeline, subject = Timeline(scenario), scenario.subject
     spec, work, members = subject.spec, subject.spec.work, timeline.members
     devices = [group.miners * group.devices for group in scenario.groups]
-    speeds = [group.gpu.speed(subject.parameters) for group in scenario.groups]
+    speeds = [group.gpu.speed(subject) for group in scenario.groups]
     exact = sum(count * speed.exact for count, speed in zip(devices, speeds, strict=True))
     bf16 = sum(count * speed.bf16 for count, speed in zip(devices, speeds, strict=True))
 
@@ -129,6 +129,8 @@ def estimate(scenario: Scenario, tokens: float | None) -> dict[str, Any]:
     }
     gpus = dict.fromkeys([*(group.gpu for group in scenario.groups), scenario.validators.gpu])
     sources = [*(gpu.source(subject.parameters) for gpu in gpus), *inputs.SOURCES]
+    if spec.model.rotate:
+        sources.append(inputs.IMPORTED_SOURCE)
     return {
         "parameters": subject.parameters,
         "preset": spec.name,

@@ -23,7 +23,8 @@ class Device:
 
 
 H100 = (Speed(134_515_008, 208_296, 311_802), Speed(1_235_814_400, 50_215, 58_687))
-TWO_CORES = (Speed(5_507_328, 12_733, 14_160),)
+TWO_CORES = (Speed(5_507_328, 13_518, 15_301),)
+IMPORTED_SPEED = 0.65  # of the same shape's from scratch, on those two cores
 DEVICES = {
     "h100": Device(H100, 1, 80e9, 200e9),
     "5090": Device(H100, 0.4, 32e9, 60e9),
@@ -47,6 +48,7 @@ TOR_MBIT, TOR_ROUND_TRIP_SECONDS = 10, 0.6
 DISK_BYTES_PER_S, FREE_DISK_BYTES = 1.5e9, 500e9
 
 MEASURED, EXTRAPOLATED, ASSUMED, GIVEN = "measured", "extrapolated", "assumed", "given"
+IMPORTED_SOURCE = "pretrained weights", EXTRAPOLATED, f"a step at {IMPORTED_SPEED} of the speed, as at 5m on two cores"
 SOURCES = [
     ("update, download", MEASURED, "bits a parameter that small models send: docs/planning.md"),
     ("opening", EXTRAPOLATED, "from small models and short jobs; a view that has moved further costs up to 8 bits"),

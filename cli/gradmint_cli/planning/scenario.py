@@ -70,12 +70,14 @@ class Gpu:
     def device(self) -> inputs.Device:
         return inputs.DEVICES.get(self.name, inputs.DEVICES["4090"])
 
-    def speed(self, parameters: int) -> inputs.Speed:
+    def speed(self, subject: "Subject") -> inputs.Speed:
         """Between two measured models, on a line through their logarithms; past the largest, in inverse proportion."""
-        low, high = self.device.speeds[0], self.device.speeds[-1]
+        parameters, low, high = subject.parameters, self.device.speeds[0], self.device.speeds[-1]
         within = min(max(parameters, low.parameters), high.parameters)
         along = math.log(within / low.parameters) / (math.log(high.parameters / low.parameters) or 1)
         exact, bf16 = low.exact * (high.exact / low.exact) ** along, low.bf16 * (high.bf16 / low.bf16) ** along
+        if subject.spec.model.rotate:
+            exact *= inputs.IMPORTED_SPEED
         scale = self.tokens_per_s / exact if self.tokens_per_s else self.device.factor * min(1, within / parameters)
         return inputs.Speed(parameters, exact * scale, bf16 * scale)
 

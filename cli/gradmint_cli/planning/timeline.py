@@ -24,7 +24,7 @@ def codec_seconds(subject: Subject, stage: str) -> float:
 
 
 def pace_of(subject: Subject, gpu: Gpu, lanes: int = 1) -> Pace:
-    work, speed = subject.spec.work, gpu.speed(subject.parameters).exact
+    work, speed = subject.spec.work, gpu.speed(subject).exact
     return Pace(inputs.OPTIMISER_TOKENS / speed, work.rows * work.sequence_length / speed, lanes)
 
 
