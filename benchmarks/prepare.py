@@ -58,6 +58,7 @@ def speed(folder: Path, name: str, megabytes: int) -> bool:
 
     from gradmint_cli.models import resolve_tokenizer
     from gradmint_training.corpus.prepare import prepare
+    from gradmint_training.corpus.sources import Sources
 
     tokenizer, texts = resolve_tokenizer(name), list(documents(megabytes))
     bare = tokenizers.Tokenizer.from_str(tokenizer.stored().definition)
@@ -69,7 +70,7 @@ def speed(folder: Path, name: str, megabytes: int) -> bool:
 
     def prepare_from(kind: str) -> Callable[[], object]:
         write(file := folder / f"text.{kind}", megabytes)
-        return lambda: prepare([file], Path(tempfile.mkdtemp(dir=folder)), tokenizer)
+        return lambda: prepare(Sources([file], "text"), Path(tempfile.mkdtemp(dir=folder)), tokenizer)
 
     contenders = {"tokenizer alone": encode_only} | {kind: prepare_from(kind) for kind in FORMATS}
     turns = [[seconds(work) for work in contenders.values()] for _ in range(3)]

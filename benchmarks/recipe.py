@@ -30,6 +30,7 @@ from gradmint_protocol.presets import PRESETS
 from gradmint_protocol.recipe import Recipe
 from gradmint_protocol.spec import Spec
 from gradmint_training.corpus.prepare import open_prepared, prepare
+from gradmint_training.corpus.sources import Sources
 from gradmint_training.corpus.tokenizer import ByteTokenizer
 from gradmint_training.task import Workshop, make_engine
 
@@ -98,7 +99,7 @@ def _bench(data: Path, **options) -> Iterator[Bench]:
     cut = len(text) * 9 // 10
     with tempfile.TemporaryDirectory() as folder:
         (training := Path(folder, "training.txt")).write_text(text[:cut], encoding="utf-8")
-        prepare([training], Path(folder, "corpus"), ByteTokenizer())
+        prepare(Sources([training], "text"), Path(folder, "corpus"), ByteTokenizer())
         yield Bench(Path(folder, "corpus"), text[cut:].encode()[:SCORED_BYTES], **options)
 
 

@@ -51,12 +51,12 @@ def resolve_tokenizer(name_or_path: str) -> "Tokenizer":
 def tokenise(
     paths: Sequence[Path], out: Path, tokenizer: str, text_field: str = "text", **options: Any
 ) -> tuple["Manifest", "Sources"]:
-    from gradmint_training.corpus.prepare import prepare_documents
+    from gradmint_training.corpus.prepare import prepare
     from gradmint_training.corpus.sources import Sources
 
     encoder = resolve_tokenizer(tokenizer)
     with progress_bar("Tokenising", "byte") as progress:
-        manifest = prepare_documents(sources := Sources(paths, text_field, progress), out, encoder, **options)
+        manifest = prepare(sources := Sources(paths, text_field, progress), out, encoder, **options)
     return manifest, sources
 
 

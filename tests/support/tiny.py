@@ -19,7 +19,7 @@ from gradmint_protocol.hashing import ZERO_HASH, derive, digest
 from gradmint_protocol.messages import Commitment, Job, Opening, Seat
 from gradmint_protocol.reports import Merge
 from gradmint_protocol.spec import Model, Spec, Work
-from gradmint_training.corpus.prepare import open_prepared, prepare_documents
+from gradmint_training.corpus.prepare import open_prepared, prepare
 from gradmint_training.corpus.tokenizer import ByteTokenizer
 from gradmint_training.job import Finished, train
 from gradmint_training.opening import open_job
@@ -39,7 +39,7 @@ KEY, OTHER_KEY = (Ed25519PrivateKey.from_private_bytes(digest(name)) for name in
 @cache
 def _corpus():
     with TemporaryDirectory() as folder:
-        prepare_documents([topics["specialnames"][:20_000]], Path(folder), ByteTokenizer(), chunk_tokens=4096)
+        prepare([topics["specialnames"][:20_000]], Path(folder), ByteTokenizer(), chunk_tokens=4096)
         corpus = open_prepared(Path(folder))
         return corpus.root, {address: corpus.fetch(address, limit) for address, limit in corpus.blobs()}
 

@@ -14,7 +14,7 @@ from gradmint_protocol.records import TOKEN
 from gradmint_protocol.shards import check_corpus_size
 from gradmint_protocol.spec import Model, Settings, Timing
 from gradmint_training.corpus.builtin import builtin_text
-from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare_documents
+from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare
 from gradmint_training.corpus.reader import Corpus
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _corpus(layout: Layout, data: str | None, tokenizer: str) -> Corpus:
     if data:
         tokenise([Path(data)], out, tokenizer)
     else:
-        prepare_documents(builtin_text(), out, resolve_tokenizer(tokenizer))
+        prepare(builtin_text(), out, resolve_tokenizer(tokenizer))
     return open_prepared(out)
 
 

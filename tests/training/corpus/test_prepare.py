@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gradmint_protocol.errors import BadInput
 from gradmint_training.corpus import documents, sources
 from gradmint_training.corpus.prepare import open_prepared, prepare
+from gradmint_training.corpus.sources import Sources
 from gradmint_training.corpus.tokenizer import ByteTokenizer
 
 DOCUMENTS = ["  First line,\nsecond line.", "Ünï\u2028cödé 😀\n\nand a paragraph", "The last one."]
@@ -33,11 +34,11 @@ def texts(save):
     return {f"{name}.txt": save(text) for name, text in zip(["a", "B/deep", "c"], DOCUMENTS, strict=True)}
 
 
-def prepare_files(tmp_path, files, **options):
+def prepare_files(tmp_path, files, text_field="text", progress=None, **options):
     for name, data in files.items():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / name).write_bytes(data)
-    return prepare([tmp_path / "in"], tmp_path / "out", ByteTokenizer(), **options)
+    return prepare(Sources([tmp_path / "in"], text_field, progress), tmp_path / "out", ByteTokenizer(), **options)
 
 
 CONTAINERS = {
@@ -126,10 +127,10 @@ def test_a_record_over_the_limit_is_refused(tmp_path, monkeypatch):
 
 def test_missing_paths_and_link_loops_are_refused(tmp_path):
     with pytest.raises(BadInput, match="doesn't exist"):
-        prepare([tmp_path / "absent"], tmp_path / "out", ByteTokenizer())
+        prepare(Sources([tmp_path / "absent"], "text"), tmp_path / "out", ByteTokenizer())
     (tmp_path / "loop").symlink_to(tmp_path)
     with pytest.raises(BadInput, match="a link to a folder that holds it"):
-        prepare([tmp_path], tmp_path / "out", ByteTokenizer())
+        prepare(Sources([tmp_path], "text"), tmp_path / "out", ByteTokenizer())
 
 
 @pytest.mark.parametrize("share", [0, -0.1, 0.6, float("nan")])
@@ -154,6 +155,12 @@ def test_what_describes_a_data_set_is_left_out_beside_records_and_kept_among_tex
     whole = prepare_files(tmp_path / "whole", about | {"data/train-0.parquet.gzip": parquet(DOCUMENTS)})
     assert whole == prepare_files(tmp_path / "bare", {"a.jsonl": LINES})
     assert prepare_files(tmp_path / "text", {"README.md": b"About.", "a.txt": b"Text."}).documents == 2
+
+
+@pytest.mark.parametrize("name", ["citation.jsonl", "LICENSE.json", "readme.parquet"])
+def test_records_are_read_whatever_they_are_about(tmp_path, name):
+    files = {"a.jsonl": LINES, name: parquet(DOCUMENTS) if name.endswith("parquet") else LINES}
+    assert prepare_files(tmp_path, files).documents == 2 * len(DOCUMENTS)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gradmint_protocol.errors import BadInput, CheckFailed, Unreachable
 from gradmint_protocol.hashing import digest
 from gradmint_training.corpus import split
 from gradmint_training.corpus.builtin import builtin_text
-from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare_documents
+from gradmint_training.corpus.prepare import is_prepared, open_prepared, prepare
 from gradmint_training.corpus.reader import Corpus
 from gradmint_training.corpus.tokenizer import ByteTokenizer
 from gradmint_training.corpus.tree import Manifest, TreeWriter, token_type
@@ -154,12 +154,12 @@ def test_capped_held_out_text_still_spans_the_corpus(monkeypatch):
 
 
 def test_the_stored_format_is_stable(tmp_path):
-    manifest = prepare_documents(["to be", "or not to be" * 9], tmp_path, ByteTokenizer(), 0.25, 8, 4)
+    manifest = prepare(["to be", "or not to be" * 9], tmp_path, ByteTokenizer(), 0.25, 8, 4)
     assert manifest.hash().hex() == "778a4e536fd2850451d037a54d6204258f69b5e3c824f7c880b3948a587556fa"
 
 
 def test_a_damaged_folder_names_the_blob(tmp_path):
-    manifest = prepare_documents(["some text"], tmp_path, ByteTokenizer())
+    manifest = prepare(["some text"], tmp_path, ByteTokenizer())
     next(tmp_path.rglob(manifest.training_index.hex())).write_bytes(b"same tex")
     with pytest.raises(Unreachable, match=manifest.training_index.hex()):
         open_prepared(tmp_path).read(0, 1)
@@ -174,6 +174,6 @@ def test_another_folder_is_not_a_corpus(tmp_path):
 def test_builtin_text_is_a_megabyte_of_english():
     documents = builtin_text()
     with tempfile.TemporaryDirectory() as folder:
-        manifest = prepare_documents(documents, Path(folder), ByteTokenizer())
+        manifest = prepare(documents, Path(folder), ByteTokenizer())
     assert manifest.training_tokens > 1_000_000
     assert sum(document.count(" the ") for document in documents) > 5000

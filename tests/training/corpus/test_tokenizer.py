@@ -6,7 +6,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from gradmint_protocol.errors import BadInput
 from gradmint_training.corpus import documents, prepare
-from gradmint_training.corpus.prepare import open_prepared, prepare_documents
+from gradmint_training.corpus.prepare import open_prepared
 from gradmint_training.corpus.tokenizer import ByteTokenizer, TrainedTokenizer
 
 TEXT = "A miner trains a model, and a validator checks a step.\nThey don't trust each other ." * 30
@@ -39,7 +39,7 @@ def test_long_documents_get_the_tokens_they_would_whole(tmp_path, monkeypatch, s
     expected = train(tmp_path, style)
     monkeypatch.setattr(documents, "PIECE_CHARACTERS", 64)
     monkeypatch.setattr(prepare, "BATCH_CHARACTERS", 300)
-    manifest = prepare_documents([TEXT, TEXT], tmp_path / "out", TrainedTokenizer.from_path(tmp_path))
+    manifest = prepare.prepare([TEXT, TEXT], tmp_path / "out", TrainedTokenizer.from_path(tmp_path))
     corpus = open_prepared(tmp_path / "out")
     stored = [*corpus.read(0, manifest.training_tokens), *corpus.held_out(0, manifest.held_out_tokens)]
     assert stored == [*expected, corpus.tokenizer().end_of_text, *expected]

@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,6 @@ from gradmint_protocol.errors import BadInput, Unreachable
 from gradmint_protocol.hashing import Hash, digest
 from gradmint_training.corpus.documents import Document, pieces
 from gradmint_training.corpus.reader import MANIFEST_LIMIT_BYTES, Corpus
-from gradmint_training.corpus.sources import Progress, Sources
 from gradmint_training.corpus.split import HELD_OUT_SHARE, Splitter, check_share
 from gradmint_training.corpus.tokenizer import TOKENIZER_LIMIT_BYTES, ByteTokenizer, Tokenizer
 from gradmint_training.corpus.tree import CHUNK_TOKENS, PAGE_HASHES, Manifest, TreeWriter, token_type
@@ -22,18 +21,6 @@ BATCH_TEXTS = 1 << 14
 
 
 def prepare(
-    paths: Sequence[Path],
-    out: Path,
-    tokenizer: Tokenizer,
-    text_field: str = "text",
-    progress: Progress | None = None,
-    held_out: float = HELD_OUT_SHARE,
-) -> Manifest:
-    """Tokenise files and folders into `out`, which must be new or empty."""
-    return prepare_documents(Sources(paths, text_field, progress), out, tokenizer, held_out)
-
-
-def prepare_documents(
     documents: Iterable[Document],
     out: Path,
     tokenizer: Tokenizer,
@@ -41,6 +28,7 @@ def prepare_documents(
     chunk_tokens: int = CHUNK_TOKENS,
     page_hashes: int = PAGE_HASHES,
 ) -> Manifest:
+    """Tokenise into `out`, which must be new or empty."""
     check_share(held_out)
     with _staged(out) as folder:
         store = partial(_store, folder)

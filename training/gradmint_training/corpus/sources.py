@@ -27,7 +27,9 @@ JSON_LINES = (".jsonl", ".ndjson", ".jsonlines", ".json")
 PARQUET = (".parquet", ".parq", ".pq")
 CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "_success")
 # Beside records, these describe the data set and are no part of it.
-ABOUT_RECORDS = re.compile(r"(readme|licen[cs]e|citation)(\.\w+)?|dataset_(infos?|dict)\.json|_(common_)?metadata")
+ABOUT_RECORDS = re.compile(
+    r"(readme|licen[cs]e|citation)(\.(md|txt|rst|cff|bib))?|dataset_(infos?|dict)\.json|_(common_)?metadata"
+)
 ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".arrow")
 LFS_POINTER = b"version https://git-lfs"
 NOT_UTF8 = "not UTF-8 text; if it is text, save it as UTF-8"
