@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCKED := --constraint constraints.txt
 CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# Sorted by their number of tests, the few long files would come last, and often on one worker.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: devnet test test-services lint install lock
 

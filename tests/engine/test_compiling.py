@@ -15,10 +15,7 @@ from gradmint_engine.kernels import Kernels
 from gradmint_engine.layers import Setting
 from support.engines import SMALL, normal, python
 
-pytestmark = [
-    pytest.mark.xdist_group("compiling"),
-    pytest.mark.skipif(not shutil.which("g++") and not os.environ.get("CI"), reason="needs a C++ compiler"),
-]
+pytestmark = pytest.mark.skipif(not shutil.which("g++") and not os.environ.get("CI"), reason="needs a C++ compiler")
 
 HOSTILE = {
     "TORCHINDUCTOR_CPP_ENABLE_UNSAFE_MATH_OPT_FLAG": "1",

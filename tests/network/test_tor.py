@@ -12,7 +12,7 @@ from gradmint_network.tor import onion_address
 from support.ports import wait_until
 from support.tor import jail, private_tor
 
-pytestmark = [pytest.mark.services, pytest.mark.xdist_group("tor")]
+pytestmark = pytest.mark.services
 
 PRELUDE = """
 import pathlib, random, socket, sys, threading
