@@ -5,7 +5,9 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # as the command does
+from gradmint_cli.main import THREAD_WAITS
+
+os.environ.update(THREAD_WAITS)
 # Each core has a test process already, and threads that wait for each other make tiny operations far slower.
 os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile(

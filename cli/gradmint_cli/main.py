@@ -28,6 +28,9 @@ SUBCOMMANDS = {
     "bench": "Time a miner's step beside compiled PyTorch.",
     "plan": "Estimate a run's time, traffic, bond and cost.",
 }
+# PyTorch's idle threads spin for milliseconds, which beside any busy program makes a step many times slower. A short
+# spin still bridges the gaps between a stage's loops, where waking a thread each time would cost a seventh of the step.
+THREAD_WAITS = {"OMP_WAIT_POLICY": "passive", "GOMP_SPINCOUNT": "1000"}
 
 
 class LazyGroup(click.Group):
@@ -57,8 +60,8 @@ def _fail(message: str, status: int) -> int:
 
 def run(arguments: list[str], stand_in: object = None) -> int:
     """`stand_in` replaces a daemon's class, which is how the devnet runs dishonest peers."""
-    # PyTorch's threads would spin while they wait, which beside any busy program makes a step many times slower.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    if not THREAD_WAITS.keys() & os.environ.keys():
+        os.environ.update(THREAD_WAITS)
     try:
         return gradmint.main(arguments, "gradmint", standalone_mode=False, obj=stand_in) or 0
     except click.exceptions.NoArgsIsHelpError as error:

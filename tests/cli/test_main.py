@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gradmint_cli.main import SUBCOMMANDS, run
+from gradmint_cli.main import SUBCOMMANDS, THREAD_WAITS, run
 from support.devnet import gradmint
 
 
@@ -14,17 +14,25 @@ def test_every_command_has_help(name, capsys):
     assert capsys.readouterr().out.startswith(f"Usage: gradmint {name}")
 
 
-def test_help_loads_nothing_heavy_and_threads_are_told_not_to_spin():
+def test_help_loads_nothing_heavy():
     script = f"""
-import os, sys
+import sys
 from gradmint_cli.main import run
 for name in {list(SUBCOMMANDS)}:
     run([name, "--help"])
-print(os.environ["OMP_WAIT_POLICY"], [name for name in ("torch", "web3", "fastapi") if name in sys.modules])
+print([name for name in ("torch", "web3", "fastapi") if name in sys.modules])
 """
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 1000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_pytorchs_threads_spin_only_briefly_unless_the_user_has_chosen(chosen, spins):
+    script = "from gradmint_cli.main import run; run(['--help']); import torch"
+    environment = {name: value for name, value in os.environ.items() if name not in THREAD_WAITS}
+    environment |= chosen | {"OMP_DISPLAY_ENV": "verbose"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, check=True)
-    assert done.stdout.splitlines()[-1] == "passive []"
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 def test_an_unknown_command_gets_one_line():

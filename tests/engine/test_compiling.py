@@ -75,7 +75,7 @@ def test_compiled_stages_give_the_stored_vectors_and_a_second_start_compiles_not
 
 
 def test_a_rotated_block_of_odd_shapes_compiles_to_the_same_bits_on_two_threads(cache):
-    assert python(ROTATED, GRADMINT_CACHE=cache, OMP_NUM_THREADS="2", OMP_WAIT_POLICY="passive") == "2 block"
+    assert python(ROTATED, GRADMINT_CACHE=cache, OMP_NUM_THREADS="2") == "2 block"
 
 
 def fake_compiler(folder, script):

@@ -31,7 +31,7 @@ def test_every_backend_gives_the_stored_vectors():
 @pytest.mark.parametrize(
     ("environment", "sign"),
     [
-        ({"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}, "2 "),
+        ({"OMP_NUM_THREADS": "2"}, "2 "),
         ({"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}, "AVX2"),
         ({"ATEN_CPU_CAPABILITY": "default"}, "DEFAULT"),
         ({"ONEDNN_MAX_CPU_ISA": "AVX2"}, "cpu-float-eager"),

@@ -23,7 +23,7 @@ class Device:
 
 
 H100 = (Speed(134_515_008, 208_296, 311_802), Speed(1_235_814_400, 50_215, 58_687))
-TWO_CORES = (Speed(5_507_328, 13_518, 15_301),)
+TWO_CORES = (Speed(5_507_328, 12_784, 12_687),)
 IMPORTED_SPEED = 0.65  # of the same shape's from scratch, on those two cores
 DEVICES = {
     "h100": Device(H100, 1, 80e9, 200e9),
