@@ -130,7 +130,7 @@ class TorNetwork(Namespace):
         for number in range(1 + RELAYS):
             self.start(self._tor(f"relay{number}", self._relay(number) + (self._authority() if number == 0 else [])))
         consensus = self.folder / "relay0" / "cached-microdesc-consensus"
-        self._await(consensus, lambda text: len(re.findall("(?m)^s .*HSDir", text)) == 1 + RELAYS)
+        self._await(consensus, lambda text: len(re.findall("(?m)^s .*Fast .*HSDir .*Stable", text)) == 1 + RELAYS)
         lines = [
             f"SocksPort 127.0.0.1:{SOCKS_PORT}",
             f"SocksPort unix:{self.folder}/client/socks",
@@ -178,6 +178,10 @@ class TorNetwork(Namespace):
             "TestingV3AuthInitialVoteDelay 2",
             "TestingV3AuthInitialDistDelay 2",
             *(f"TestingDirAuthVote{flag} *" for flag in ("Guard", "HSDir", "Exit")),
+            # These flags otherwise go by rank, and a Tor that finds too few relays with both builds no circuit.
+            "AuthDirFastGuarantee 1",
+            "AuthDirVoteStableGuaranteeMinUptime 0",
+            "AuthDirVoteStableGuaranteeMTBF 0",
         ]
 
     def _certify(self):
