@@ -24,6 +24,7 @@ from gradmint_protocol.draws import (
     draws_replay,
     full_bond,
     happens,
+    recheck_chance,
     replay_chance,
     replay_rate,
     spot_draw,
@@ -43,6 +44,7 @@ SPEC = SPEC.but(pay=SPEC.pay.but(newcomer_work_bits=0))  # the proof of work onl
 CONFIG = ModelConfig(**SPEC.model.model_dump())
 STEPS, JOBS = SPEC.work.steps, SPEC.work.stint_jobs
 PAY = JOBS * SPEC.job_pay(1)
+RECHECK = recheck_chance(SPEC.pay.recheck_ppm, Fraction(1, 3))  # by each of an auditor's three peers
 STINTS, OPENINGS = 20_000, 5_000
 COMMITTEE = [Member(address=f"0x{index:040x}", stake=STAKE, url="") for index in range(4)]
 COLLUDER, LEFT_OUT = COMMITTEE[0].address, COMMITTEE[1].address
@@ -226,7 +228,7 @@ def settlements_agree() -> bool:
 
 def lazy_validators_lose() -> bool:
     print("\na validator with the minimum stake passes without computing, and two of its three peers check again")
-    caught, slash = 1 - (1 - SPEC.pay.recheck_ppm / MILLION / 3) ** 2, STAKE * VALIDATOR_SLASH_PPM // MILLION
+    caught, slash = float(1 - (1 - RECHECK) ** 2), STAKE * VALIDATOR_SLASH_PPM // MILLION
     gains = []
     for size in (1, SPEC.work.max_size):
         for name, full_fee in [("spot check", spot_fee(SPEC, size)), ("replay", replay_fee(SPEC, JOBS, size))]:
@@ -244,7 +246,6 @@ def audit_cost(miners: int, rounds: int, bond: int) -> list[float]:
     for _ in range(miners):
         game.miner(bond=bond / TOKEN)
     mined, spent, peers = 0, [0, 0, 0], len(game.validators) - 1
-    chance = Fraction(SPEC.pay.recheck_ppm, MILLION * peers)
     while not game.book.closed:
         jobs = {stint.key: stint.jobs for stint in game.book.stints}
         played = game.play()
@@ -255,7 +256,7 @@ def audit_cost(miners: int, rounds: int, bond: int) -> list[float]:
                 steps = STEPS * jobs[passed.miner, passed.first_round] if is_replay else 1
                 spent[is_replay] += steps
                 draws = (derive("check again", passed.proof, report.auditor, peer) for peer in range(peers))
-                spent[2] += steps * sum(happens(chance, draw) for draw in draws)
+                spent[2] += steps * sum(happens(RECHECK, draw) for draw in draws)
         del game.rounds[:-1]
     return [steps / mined for steps in spent]
 
@@ -273,7 +274,7 @@ def audits_are_cheap() -> bool:
         totals[bond] = sum(shares)
         rate = replay_rate(SPEC.terms, PAY, bond // 2)
         replayed = 2 if rate == 1 else 4 * replay_chance(rate, Fraction(1, 4))
-        formula = (1 / STEPS + replayed) * (1 + SPEC.pay.recheck_ppm / MILLION)  # for the first bond, which then grows
+        formula = (1 / STEPS + replayed) * float(1 + 3 * RECHECK)  # for the first bond, which then grows
         figures = (f"{share:8.2%}" for share in [*shares, totals[bond], formula])
         print(f"{bond / TOKEN:9,.0f} {miners:5} {rounds:5}", *figures)
     return totals[steady] <= AUDIT_TARGET

@@ -89,7 +89,8 @@ class Fee(Record):
     round: Count
     auditor: Address
     amount: Amount
-    replayed_jobs: Count = 0
+    first_round: Count = Field(description="The earliest round that checking it again may have to replay.")
+    checkers: tuple[Address, ...] = Field(default=(), description="Who was last heard to be questioning its report.")
 
 
 class Book(Entry):
@@ -136,6 +137,10 @@ class Book(Entry):
 
     def roster_tree(self) -> MerkleTree:
         return MerkleTree(seat.encode() for seat in self.roster)
+
+    def oldest_open_round(self) -> int:
+        """The earliest that an audit may still have to recompute."""
+        return min([self.round, *(stint.first_round for stint in self.stints), *(fee.first_round for fee in self.fees)])
 
     def has_open_work(self) -> bool:
         return bool(self.stints or self.fees or self.orders)

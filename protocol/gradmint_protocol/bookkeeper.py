@@ -1,6 +1,6 @@
 """How a settlement moves money: pay, slashes, challenges and vesting. One method for each, in their order."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,7 +10,7 @@ from gradmint_protocol.enrolment import steady_bond
 from gradmint_protocol.fees import challenge_deposit, fee_limit, replay_fee, spot_fee
 from gradmint_protocol.hashing import Hash
 from gradmint_protocol.records import MILLION, NOBODY
-from gradmint_protocol.replays import Replays
+from gradmint_protocol.replays import Replays, patience_rounds
 from gradmint_protocol.reports import Doubt, Evidence, Report
 from gradmint_protocol.spec import Spec
 from gradmint_protocol.tally import SealedRound, Tally
@@ -60,7 +60,9 @@ class Bookkeeper:
             if outcome is Outcome.HELD:
                 stint.owes_fee = doubt is Doubt.NO_OPENING
                 self.replays.force(stint, Cause.HELD, f"held: {doubt}")
-        self.book.fees += [Fee(round=self.book.round, auditor=a, amount=amount) for a, amount in sorted(fees.items())]
+        first_round = min((seat.first_round for seat in self.book.roster), default=self.book.round)
+        for auditor, amount in sorted(fees.items()):
+            self.book.fees.append(Fee(round=self.book.round, auditor=auditor, amount=amount, first_round=first_round))
 
     def slash(self, proven: Sequence[Evidence]) -> None:
         for evidence in sorted(proven, key=lambda evidence: (evidence.opening is None, evidence.hash())):
@@ -123,11 +125,20 @@ class Bookkeeper:
             elif book.round >= stint.last_round + window and stint.is_replayed:
                 self._pay_out(self.stints.pop(stint.key))
         book.stints = list(self.stints.values())
+
+    def vest_fees(self) -> None:
+        """Checking a pass again can take a replay, and convincing the others a second, so a fee waits for those."""
+        book, checkers = self.book, defaultdict(set)
+        for report in self.reports:
+            for name in (*report.rechecking, *(evidence.vouch for evidence in report.confirmed if evidence.vouch)):
+                checkers[name.round, name.auditor].add(report.auditor)
+        unheard = {member.address for member in self.facts.committee} - {report.auditor for report in self.reports}
+        patience = patience_rounds(self.spec, self.spec.work.stint_jobs)
         fees, book.fees = book.fees, []
         for fee in fees:
-            # Checking a replay again, then proving it false, takes two more. A round with no jobs waits for them.
-            if book.round < fee.round + window + (2 * fee.replayed_jobs if book.roster else 0):
-                book.fees.append(fee)
+            waits_for = checkers[fee.round, fee.auditor] | unheard.intersection(fee.checkers)
+            if book.round < fee.round + self.spec.terms.window_rounds + (patience if waits_for else 0):
+                book.fees.append(fee.but(checkers=tuple(sorted(waits_for))))
             elif fee.amount:
                 book.account(fee.auditor).released += fee.amount
                 book.pay_total += fee.amount

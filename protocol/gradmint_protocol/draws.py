@@ -115,3 +115,11 @@ def replay_chance(rate: Fraction, share: Fraction) -> Fraction:
 def draws_replay(link: Hash, miner: bytes, first_round: int, chance: Fraction) -> bool:
     """The seal is left out: the link is secret until the stint is over, and a proposer could grind a seal."""
     return happens(chance, derive("replay", link, miner, first_round))
+
+
+def recheck_chance(recheck_ppm: int, share_of_peers: Fraction) -> Fraction:
+    """One peer's chance of checking an auditor's pass again, so that all miss it with 1 - `recheck_ppm` exactly.
+
+    That holds however they split their stake. Nobody else repeats this draw, so a float will do.
+    """
+    return Fraction(1 - (1 - recheck_ppm / MILLION) ** float(share_of_peers))

@@ -107,7 +107,7 @@ class Replays:
                 if stint and replayed.commitment == stint.commitment and stint.awaits(auditor):
                     stint.passed += (auditor,)
                     fee = max(0, min(spare, self._fee(stint), limits[auditor], book.credit[auditor]))
-                    book.fees.append(Fee(round=book.round, auditor=auditor, amount=fee, replayed_jobs=stint.jobs))
+                    book.fees.append(Fee(round=book.round, auditor=auditor, amount=fee, first_round=stint.first_round))
                     book.credit[auditor] -= fee
                     spare -= fee
         for stint in awaited.values():

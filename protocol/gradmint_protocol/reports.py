@@ -49,11 +49,14 @@ class Replayed(Record):
     proof: Digest
 
 
-class Vouch(Record):
-    """Points to a pass in a signed report."""
-
+class ReportName(Record):
     auditor: Address
     round: Count
+
+
+class Vouch(ReportName):
+    """Points to a pass in a signed report."""
+
     report: Digest
     by_replay: bool
 
@@ -89,6 +92,9 @@ class Report(FromValidator):
     passes: tuple[Pass, ...] = ()
     doubts: tuple[Doubted, ...] = ()
     replays: tuple[Replayed, ...] = ()
+    rechecking: tuple[ReportName, ...] = Field(
+        default=(), description="Settled reports with a pass that this validator is still checking again."
+    )
     confirmed: tuple[Evidence, ...] = Field(
         default=(), description="Failures that this validator has recomputed itself."
     )

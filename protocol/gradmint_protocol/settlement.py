@@ -69,6 +69,7 @@ def settle(spec: Spec, sealed: SealedRound, proposal: Proposal, previous: Hash) 
     keeper.take_challenges()
     keeper.replays.record()
     keeper.vest()
+    keeper.vest_fees()
     keeper.release_bonds()
 
     book.model, book.outer = merge.model, merge.outer

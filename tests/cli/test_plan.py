@@ -55,8 +55,9 @@ def test_the_multiple_is_the_ratio_of_times_with_audits_on_top():
 
 
 def test_audits_cost_a_step_a_job_and_the_floor_of_replays():
-    alone = plan("--validators", 1, "--set", "work.steps=100")["cost"]["factors"]["audits"]
-    assert math.isclose(alone, 1 + (0.01 + 0.005) * 1.05)
+    alone, pair = (plan("--validators", n, "--set", "work.steps=100")["cost"]["factors"]["audits"] for n in (1, 2))
+    assert math.isclose(alone, 1 + 0.01 + 0.005)
+    assert math.isclose(pair, 1 + (0.01 + 2 * 0.005) * 1.05)
 
 
 def test_size_pay_and_bond_follow_speed():

@@ -9,6 +9,7 @@ from support.manual import shown
 UNPROVABLE = ("two-commitments", "stale")  # neither is a recomputed mismatch, so neither is slashed
 JOB_TOKENS = 4 * 4 * 16
 IMPATIENT = {"timing.turn_seconds": 1.5}
+ALWAYS_RECHECKED = IMPATIENT | {"pay.recheck_ppm": 1_000_000}
 
 
 def assert_unharmed(devnet, rounds):
@@ -39,10 +40,20 @@ def test_one_dishonest_validator_changes_nothing(tmp_path, rogue):
 
 
 def test_a_validator_that_passes_without_computing_is_slashed_and_vests_no_false_work(tmp_path):
-    # With three checkers each re-checks a third of the passes, and a quarter of the 24 jobs are dealt to the rogue.
+    # A quarter of the 31 jobs and half of the forced replays are dealt to the rogue.
     arguments = *shown("gradmint devnet --validators 4 --cheat skip-steps --rogue lazy"), "--miners", 4, "--rounds", 6
-    devnet = run_devnet(tmp_path, *arguments, "--newcomers", 1, changes=IMPATIENT | {"pay.recheck_ppm": 1_000_000})
+    devnet = run_devnet(tmp_path, *arguments, "--newcomers", 1, changes=ALWAYS_RECHECKED)
     assert_unharmed(devnet, rounds=6)
     (cheat,), rogue = devnet.miners("skip-steps"), devnet.result["validators"][-1]
     assert cheat["earned"] == "0" and int(cheat["slashed"]) > 0
-    assert int(rogue["slashed"]) > 1000 * int(rogue["earned"])
+    assert rogue["earned"] == "0" and int(rogue["slashed"]) > 0
+
+
+def test_an_auditor_that_hides_its_openings_earns_nothing_and_upsets_no_peers_health(tmp_path):
+    # Each re-check replays up to eight jobs, and the window is two rounds.
+    arguments = "--validators", 4, "--rogue", "hide", "--miners", 4, "--rounds", 8
+    devnet = run_devnet(tmp_path, *arguments, changes=ALWAYS_RECHECKED | {"work.stint_jobs": 8})
+    assert_unharmed(devnet, rounds=8)
+    rogue, log = devnet.result["validators"][-1], (tmp_path / "logs" / "validator-0.log").read_text()
+    assert rogue["earned"] == "0" and int(rogue["slashed"]) > 0
+    assert "proof is not the gradient's" in log and "audits: no validator supplies" not in log

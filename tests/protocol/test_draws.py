@@ -84,6 +84,12 @@ def test_any_third_of_the_stake_reaches_the_replay_rate(stakes, thousandths):
             assert math.prod(1 - draws.replay_chance(rate, Fraction(stake, total)) for stake in group) <= 1 - rate
 
 
+@given(st.lists(st.integers(1, 10**6), min_size=1, max_size=30), st.sampled_from([1, 50_000, 900_000, 10**6]))
+def test_peers_check_the_stated_share_of_passes_again_however_they_split_their_stake(stakes, ppm):
+    missed = math.prod(1 - draws.recheck_chance(ppm, Fraction(stake, sum(stakes))) for stake in stakes)
+    assert float(1 - missed) == pytest.approx(ppm / 10**6)
+
+
 @pytest.mark.parametrize("chance", [Fraction(0), Fraction(1, 20), Fraction(1)])
 def test_replays_are_drawn_at_their_chance(chance):
     assert is_near(sum(draws.draws_replay(trial, b"miner", 1, chance) for trial in TRIALS), chance)

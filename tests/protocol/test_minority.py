@@ -9,7 +9,7 @@ from gradmint_protocol.errors import CheckFailed
 from gradmint_protocol.hashing import derive, digest
 from gradmint_protocol.records import TOKEN
 from gradmint_protocol.replays import patience_rounds
-from gradmint_protocol.reports import Doubt, Doubted, Evidence, Vouch
+from gradmint_protocol.reports import Doubt, Doubted, Evidence, ReportName, Vouch
 from gradmint_protocol.tally import count_reports
 from gradmint_protocol.verdicts import Outcome
 from support.rules import Act, Game, Stance, link_of, make_spec
@@ -188,11 +188,41 @@ def test_a_pass_that_earned_nothing_can_still_be_slashed():
     assert [(fee.auditor, fee.amount) for fee in game.book.fees] == [(first.address, 0)]
 
 
-def test_a_replays_fee_waits_until_it_could_be_replayed_twice_more():
-    game, _ = started(bond=10)
-    game.play_until(lambda: any(fee.replayed_jobs for fee in game.book.fees))
-    game.play_until(lambda: not any(fee.round == 4 and fee.replayed_jobs for fee in game.book.fees))
-    assert game.rounds[-1].settled.summary.round == 4 + game.spec.terms.window_rounds + 2 * 3
+@pytest.mark.parametrize(
+    ("says", "rounds_said", "then", "vests_after"),
+    [
+        ("rechecking", 0, Stance.HONEST, 4),
+        ("rechecking", 2, Stance.HONEST, 4),
+        ("rechecking", 6, Stance.HONEST, 7),
+        ("rechecking", 1, Stance.SILENT, 4 + 2 * 3),
+        ("rechecking", 99, Stance.HONEST, 4 + 2 * 3),
+        ("confirmed", 6, Stance.HONEST, 7),
+    ],
+)
+def test_a_fee_waits_for_one_who_questions_it_but_no_longer_than_two_replays_take(says, rounds_said, then, vests_after):
+    game, (miner,) = started()
+    report = next(report for report in game.play().proposal.reports if report.passes)
+    auditor = by_address(game, report.auditor)
+    checker = next(validator for validator in game.validators if validator is not auditor)
+    vouch = Vouch(auditor=report.auditor, round=1, report=report.hash(), by_replay=False)
+    evidence = Evidence(commitments=(game.commitments[miner.key, 1],), vouch=vouch)
+    question = {says: (evidence if says == "confirmed" else ReportName(auditor=report.auditor, round=1),)}
+    for waited in range(1, vests_after + 1):
+        assert [fee.round for fee in game.book.fees if fee.round < waited - 3] == [1] * (waited > 4)
+        draft = game.draft({checker: then} if waited > rounds_said else None)
+        game.settle(draft, reports=rewritten(draft, [checker] * (waited <= rounds_said), **question))
+    assert all(fee.round > 1 for fee in game.book.fees) and game.account(auditor).released > 0
+
+
+@pytest.mark.parametrize(("bond", "round"), [(10_000, 3), (10, 4)], ids=["spot check", "replay"])
+def test_a_questioned_pass_keeps_its_whole_stint_open_after_the_pay_has_vested(bond, round):
+    game, (miner,) = started(bond=bond)
+    game.play(), game.play(), game.play({miner: Act.LEAVES}), game.miners.clear()
+    names = tuple(ReportName(auditor=validator.address, round=round) for validator in game.validators)
+    while game.book.stints:
+        draft = game.draft()
+        game.settle(draft, reports=rewritten(draft, game.validators[:1], rechecking=names))
+    assert {fee.round for fee in game.book.fees} == {round} and game.book.oldest_open_round() == 1
 
 
 def test_drawing_ones_own_miner_earns_no_more_than_chance_would():
@@ -205,15 +235,15 @@ def test_drawing_ones_own_miner_earns_no_more_than_chance_would():
     draft.sealed.book.anchors[grinder.address] = Anchor(round=2, value=digest(link))
     game.settle(draft, reports=rewritten(draft, [grinder], link=link, doubts=(), confirmed=()))
     assert game.stints(miner)[0].replayers == (grinder.address,)
-    game.play()
-    (fee,) = (fee for fee in game.book.fees if fee.replayed_jobs)
+    game.miners.clear(), game.play()
+    (fee,) = (fee for fee in game.book.fees if fee.round == 4)
     assert 0 < fee.amount <= 2 * chance * 3 * TOKEN / 2
 
 
 def test_splitting_a_stake_into_many_seats_does_not_multiply_replay_fees():
     game, _ = started(bond=0, stakes=[1] * 24)
     game.play(), game.miners.clear(), game.play()
-    fees = [fee.amount for fee in game.book.fees if fee.replayed_jobs]
+    fees = [fee.amount for fee in game.book.fees if fee.round == 2]
     assert len(fees) == 9 and 0.99 * TOKEN < sum(fees) <= TOKEN
 
 

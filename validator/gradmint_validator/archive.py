@@ -55,7 +55,7 @@ class Archive:
         """Those that this validator didn't sign, or missed."""
         context, journal = self._context, self._context.journal
         for round in range(min(journal.number("copied"), book.round), book.round):
-            self._copy_round(context.view.summary_of(round), is_open=round >= _oldest_open(book) - 1)
+            self._copy_round(context.view.summary_of(round), is_open=round >= book.oldest_open_round() - 1)
             journal.set("copied", round + 1)
 
     def _copy_round(self, summary: Summary, is_open: bool) -> None:
@@ -81,7 +81,7 @@ class Archive:
 
     def prune(self, book: Book, excess_bytes: int) -> int:
         """Only after copy_rounds has caught up with this book. Returns the bytes freed."""
-        vested = _oldest_open(book) - SPARE_ROUNDS
+        vested = book.oldest_open_round() - SPARE_ROUNDS
         self._context.journal.forget_before(book.round - SPARE_ROUNDS)
         freed = sum(self._delete(kind, vested) for kind in ("opening", "snapshot"))
         freed += sum(self._delete(kind, book.round - SPARE_ROUNDS) for kind in ("outer", "book"))
@@ -98,7 +98,3 @@ class Archive:
                 freed += store.size(blob) or 0
                 store.delete(blob)
         return freed
-
-
-def _oldest_open(book: Book) -> int:
-    return min([book.round, *(stint.first_round for stint in book.stints), *(fee.round for fee in book.fees)])

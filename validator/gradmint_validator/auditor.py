@@ -85,6 +85,7 @@ class Auditor:
             passes=tuple(found for found in self.found.values() if isinstance(found, Pass)),
             doubts=tuple(found for found in self.found.values() if isinstance(found, Doubted)),
             replays=tuple(self.casework.replayed),
+            rechecking=self.casework.rechecking(),
             confirmed=tuple(self.casework.confirmed),
         )
         # After a restart, peers may still hold a report of ours with a higher serial.

@@ -1,21 +1,16 @@
 """Audits that outlast a round: replays, re-checks of other auditors, and the judging of evidence."""
 
 import logging
-import secrets
-from collections.abc import Iterable, Sequence
-from fractions import Fraction
-from functools import lru_cache
 
-from gradmint_protocol.book import Book, Summary
-from gradmint_protocol.chain import Member
-from gradmint_protocol.draws import happens, stake_share
+from gradmint_protocol.book import Book
 from gradmint_protocol.errors import GradmintError
 from gradmint_protocol.messages import Commitment
-from gradmint_protocol.records import MILLION
-from gradmint_protocol.reports import Evidence, Proposal, Replayed, Report, Vouch
+from gradmint_protocol.reports import Evidence, Replayed, Report, ReportName
 from gradmint_protocol.spec import MAX_STINT_JOBS
 from gradmint_validator.context import Context
 from gradmint_validator.evidence_store import EvidenceStore
+from gradmint_validator.rechecks import draw_rechecks
+from gradmint_validator.sealed_jobs import SealedJobs
 from gradmint_validator.tasks import Judge, Replay
 
 log = logging.getLogger(__name__)
@@ -26,7 +21,8 @@ DISTRUST_ROUNDS = 100
 class Casework:
     def __init__(self, context: Context, proven: EvidenceStore) -> None:
         self._context, self._proven = context, proven
-        self._sealed_jobs = lru_cache(2 * MAX_STINT_JOBS)(self._read_seal)
+        self.jobs = SealedJobs(context.view)
+        self._drawn_rounds: set[int] = set()
         self._replays: dict[bytes, Replay] = {}
         self._open: dict[Judge, str] = {}  # each with the validator that brought it
         self._seen: set[Evidence] = set()
@@ -35,23 +31,15 @@ class Casework:
         self.confirmed: list[Evidence] = proven.of_run(context.view.run.id)
         self.replayed: list[Replayed] = []
 
-    def _read_seal(self, round: int) -> dict[bytes, Commitment]:
-        view = self._context.view
-        seal = view.seal(view.summary_of(round).seal)
-        return {commitment.miner: commitment for commitment in seal.commitments} if seal else {}
-
-    def stint_through(self, last: Commitment) -> tuple[Commitment, ...]:
-        earlier = range(last.job.seat.first_round, last.job.round)
-        return (*(self._sealed_jobs(round)[last.miner] for round in earlier), last)
-
-    def begin_round(self, book: Book, summary: Summary | None, undone: bool) -> None:
+    def begin_round(self, book: Book, undone: bool) -> None:
         if undone:
-            self._sealed_jobs.cache_clear()
+            self.jobs.of_round.cache_clear()
+            self._drawn_rounds.clear()
         awaited = [stint for stint in book.stints if stint.awaits(self._context.address)]
         self._replays = {
             stint.commitment: self._replays.get(stint.commitment)
             or Replay(
-                commitments=self.stint_through(self._sealed_jobs(stint.first_round + stint.jobs - 1)[stint.miner])
+                commitments=self.jobs.stint_through(self.jobs.of_round(stint.first_round + stint.jobs - 1)[stint.miner])
             )
             for stint in awaited
         }
@@ -65,40 +53,11 @@ class Casework:
         self.confirmed = list(filter(matters, self.confirmed))
         self._open = {judge: source for judge, source in self._open.items() if matters(judge.evidence)}
         self._seen = set(filter(matters, self._seen)) | set(self.confirmed)
-        if summary and len(book.committee) > 1:
-            for evidence in self._draw_rechecks(summary, book.committee):
-                if matters(evidence):
-                    self.accuse(evidence)
-
-    def _draw_rechecks(self, summary: Summary, committee: Sequence[Member]) -> Iterable[Evidence]:
-        """Private randomness will do: the passes are already signed and settled."""
-        context = self._context
-        share = stake_share(committee, {context.address})
-        for report in Proposal.load(context.view.fetch, summary.proposal).reports:
-            if report.auditor == context.address or not share:
-                continue
-            # By stake, so that splitting one into many idle seats doesn't thin the checks out.
-            chance = (
-                Fraction(context.spec.pay.recheck_ppm, MILLION) * share / (1 - stake_share(committee, {report.auditor}))
-            )
-            for passed in report.passes:
-                if happens(chance, secrets.token_bytes(32)):
-                    job, vouch = self._sealed_jobs(report.round)[passed.miner], self._vouch(report, by_replay=False)
-                    yield Evidence(commitments=(job,), opening=passed.opening, vouch=vouch)
-            for replayed in report.replays:
-                if happens(chance, secrets.token_bytes(32)) and (last := self._last_replayed(replayed, report.round)):
-                    yield Evidence(commitments=self.stint_through(last), vouch=self._vouch(report, by_replay=True))
-
-    def _vouch(self, report: Report, by_replay: bool) -> Vouch:
-        kept = self._context.store.put(report.encode())
-        return Vouch(auditor=report.auditor, round=report.round, report=kept, by_replay=by_replay)
-
-    def _last_replayed(self, passed: Replayed, before: int) -> Commitment | None:
-        for round in range(passed.first_round, min(before + 1, passed.first_round + MAX_STINT_JOBS)):
-            commitment = self._sealed_jobs(round).get(passed.miner)
-            if commitment is None or commitment.hash() == passed.commitment:
-                return commitment
-        return None
+        unvested = {fee.round for fee in book.fees}  # which includes those that this validator was away for
+        for round in sorted(unvested - self._drawn_rounds):
+            for evidence in filter(matters, draw_rechecks(self._context, self.jobs, round, book.committee)):
+                self.accuse(evidence)
+        self._drawn_rounds = unvested
 
     def accuse(self, evidence: Evidence, source: str = "") -> None:
         if evidence not in self._seen:
@@ -114,8 +73,8 @@ class Casework:
                 last = evidence.commitments[-1]
                 recent = book.round - MAX_STINT_JOBS * 4 < last.job.round < book.round
                 is_open = any(stint.key == evidence.stint for stint in book.stints) or (evidence.vouch and recent)
-                known = jobs if last.job.round >= book.round else self._sealed_jobs(last.job.round) if is_open else {}
-                if known.get(last.miner) == last and evidence.commitments in ((last,), self.stint_through(last)):
+                known = jobs if last.job.round >= book.round else self.jobs.of_round(last.job.round) if is_open else {}
+                if known.get(last.miner) == last and evidence.commitments in ((last,), self.jobs.stint_through(last)):
                     self.accuse(evidence, report.auditor)
                 self._seen.add(evidence)
 
@@ -149,7 +108,8 @@ class Casework:
         if result.error:
             if evidence.vouch and evidence.opening and not source:  # the auditor is keeping the opening to itself
                 del self._open[judge]
-                stint = self.stint_through(evidence.commitments[-1])
+                self._context.dispatcher.forget(judge)  # or the auditor's fault would show as this validator's
+                stint = self.jobs.stint_through(evidence.commitments[-1])
                 self.accuse(evidence.but(commitments=stint, opening=None))
                 self.accuse(Evidence(commitments=stint))  # if the job is false, the replay can blame only its miner
             return
@@ -178,6 +138,11 @@ class Casework:
                 self._context.dispatcher.forget(replay)
                 self._context.dispatcher.forget(Judge(evidence=evidence))
                 self._seen.discard(evidence)
+
+    def rechecking(self) -> tuple[ReportName, ...]:
+        vouches = (judge.evidence.vouch for judge in self._open)
+        names = sorted({(vouch.round, vouch.auditor) for vouch in vouches if vouch})
+        return tuple(ReportName(round=round, auditor=auditor) for round, auditor in names)
 
     def is_busy(self) -> bool:
         return bool(self._unfinished) or any(self._context.compute(judge) is None for judge in self._open)

@@ -73,7 +73,7 @@ class Keeper:
         if before is None or before.summary != state.summary or (self.auditor and before.seal != state.seal):
             book = view.book(state)
             undone = before is not None and state.round <= before.round
-            self.casework.begin_round(book, view.summary(state.summary) if state.summary else None, undone)
+            self.casework.begin_round(book, undone)
             self.desk, self.auditor, self._settler = Desk(context, book), None, None
             self._canvass = self._ready_at = None
             if state.round:

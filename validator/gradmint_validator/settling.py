@@ -41,8 +41,12 @@ class Settler:
             is_trained = self._book.progress >= self._context.spec.work.rounds
             if now - self._desk.began < timing.idle_seconds:
                 return "the last pay to vest, since training is done" if is_trained else "miners"
-            if casework.is_busy() and (is_trained or not self._desk.tickets()):
-                return "replays"
+            if is_trained or not self._desk.tickets():
+                if casework.is_busy():
+                    return "replays"
+                is_rechecked = any(report.rechecking for report in self._board.reports())
+                if is_rechecked and now - self._desk.began < timing.job_seconds:
+                    return "a validator that is checking a pass again"
         return None
 
     def _merge(self, tally: Tally) -> Merge | None:

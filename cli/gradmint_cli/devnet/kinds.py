@@ -19,6 +19,7 @@ CHEATS = {
 }
 ROGUES = {
     "lazy": "passes every job without computing",
+    "hide": "is lazy, and keeps the openings to itself so that only a replay can check it",
     "censor": "doubts every job, and proposes seals and rosters that leave a miner out",
     "accuse": "brings evidence against honest work",
     "reroll": "draws with links of its own choosing",

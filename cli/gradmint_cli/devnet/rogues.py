@@ -35,6 +35,14 @@ class Lazy(Auditor):
         super().publish()
 
 
+class Hider(Lazy):
+    def check(self, miner: bytes, drawn_by: str, link: Hash, asked_at: float) -> Pass | Doubted | None:
+        finding = super().check(miner, drawn_by, link, asked_at)
+        if isinstance(finding, Pass):
+            self.context.store.delete(finding.opening.contents)
+        return finding
+
+
 class Censor(Auditor):
     def advance(self) -> None:
         self.found = {miner: Doubted(miner=miner, doubt=Doubt.NO_OPENING) for miner in self.board.sealed.jobs}
@@ -44,7 +52,7 @@ class Censor(Auditor):
 class Accuser(Auditor):
     def publish(self) -> None:
         jobs = self.board.sealed.jobs.values()
-        self.casework.confirmed = [Evidence(commitments=self.casework.stint_through(job)) for job in jobs]
+        self.casework.confirmed = [Evidence(commitments=self.casework.jobs.stint_through(job)) for job in jobs]
         super().publish()
 
 
@@ -99,6 +107,7 @@ def _service(keeper: type[Keeper], auditor: type[Auditor] | None = None) -> type
 
 SERVICES = {
     "lazy": _service(Pushy, Lazy),
+    "hide": _service(Pushy, Hider),
     "censor": _service(Censoring),
     "accuse": _service(Pushy, Accuser),
     "reroll": _service(Pushy, Reroller),

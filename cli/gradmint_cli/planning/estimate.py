@@ -8,9 +8,8 @@ from typing import Any
 from gradmint_cli.planning import inputs
 from gradmint_cli.planning.scenario import Scenario
 from gradmint_cli.planning.timeline import Member, Timeline
-from gradmint_protocol.draws import replay_chance, replay_rate
+from gradmint_protocol.draws import recheck_chance, replay_chance, replay_rate
 from gradmint_protocol.enrolment import overlapping_stints, steady_bond
-from gradmint_protocol.records import MILLION
 from gradmint_protocol.spec import Spec
 
 GRADIENT_AND_VIEW_BYTES = 5  # a parameter
@@ -21,6 +20,11 @@ def replays_each_stint(spec: Spec, size: int, validators: int) -> float:
     jobs = spec.work.stint_jobs
     rate = replay_rate(spec.terms, jobs * spec.job_pay(size), steady_bond(spec, size) // overlapping_stints(spec, jobs))
     return 1.0 if rate == 1 else float(validators * replay_chance(rate, Fraction(1, validators)))
+
+
+def rechecks_each_pass(spec: Spec, validators: int) -> float:
+    peers = validators - 1
+    return float(peers * recheck_chance(spec.pay.recheck_ppm, Fraction(1, peers))) if peers else 0.0
 
 
 def batch_penalty(batch_tokens: float, tokens: float) -> float:
@@ -124,7 +128,7 @@ def estimate(scenario: Scenario, tokens: float | None) -> dict[str, Any]:
     factors = {
         "idle": exact * timeline.seconds / round_tokens,
         "exact_arithmetic": bf16 / exact,
-        "audits": 1 + (1 / work.steps + replayed / round_tokens) * (1 + spec.pay.recheck_ppm / MILLION),
+        "audits": 1 + (1 / work.steps + replayed / round_tokens) * (1 + rechecks_each_pass(spec, count)),
         "extra_tokens": rounds * round_tokens / centre_tokens,
     }
     gpus = dict.fromkeys([*(group.gpu for group in scenario.groups), scenario.validators.gpu])
