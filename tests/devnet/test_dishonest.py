@@ -50,7 +50,6 @@ def test_a_validator_that_passes_without_computing_is_slashed_and_vests_no_false
 
 
 def test_an_auditor_that_hides_its_openings_earns_nothing_and_upsets_no_peers_health(tmp_path):
-    # Each re-check replays up to eight jobs, and the window is two rounds.
     arguments = "--validators", 4, "--rogue", "hide", "--miners", 4, "--rounds", 8
     devnet = run_devnet(tmp_path, *arguments, changes=ALWAYS_RECHECKED | {"work.stint_jobs": 8})
     assert_unharmed(devnet, rounds=8)
