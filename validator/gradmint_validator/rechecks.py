@@ -5,6 +5,7 @@ The draws come from its own key: no auditor can foresee them, and a restart find
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import cache
 
 from gradmint_protocol.chain import Member
 from gradmint_protocol.draws import happens, recheck_chance, stake_share
@@ -27,6 +28,7 @@ def draw_rechecks(context: Context, jobs: SealedJobs, round: int, committee: Seq
 def _draw_from(context: Context, jobs: SealedJobs, report: Report, chance: Fraction) -> Iterator[Evidence]:
     key = derive("checks again", context.secret, report.run.encode(), report.round, report.auditor)
 
+    @cache  # a report grows with its passes, so storing it for each one drawn would take quadratic time
     def vouch(by_replay: bool) -> Vouch:
         kept = context.store.put(report.encode())
         return Vouch(auditor=report.auditor, round=report.round, report=kept, by_replay=by_replay)
