@@ -2,6 +2,7 @@
 
 import logging
 
+from gradmint_network.seals import Seals
 from gradmint_protocol.book import Book
 from gradmint_protocol.errors import GradmintError
 from gradmint_protocol.messages import Commitment
@@ -10,7 +11,6 @@ from gradmint_protocol.spec import MAX_STINT_JOBS
 from gradmint_validator.context import Context
 from gradmint_validator.evidence_store import EvidenceStore
 from gradmint_validator.rechecks import draw_rechecks
-from gradmint_validator.sealed_jobs import SealedJobs
 from gradmint_validator.tasks import Judge, Replay
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ DISTRUST_ROUNDS = 100
 class Casework:
     def __init__(self, context: Context, proven: EvidenceStore) -> None:
         self._context, self._proven = context, proven
-        self.jobs = SealedJobs(context.view)
+        self.seals = Seals(context.view)
         self._drawn_rounds: set[int] = set()
         self._replays: dict[bytes, Replay] = {}
         self._open: dict[Judge, str] = {}  # each with the validator that brought it
@@ -33,13 +33,13 @@ class Casework:
 
     def begin_round(self, book: Book, undone: bool) -> None:
         if undone:
-            self.jobs.of_round.cache_clear()
+            self.seals.forget()
             self._drawn_rounds.clear()
         awaited = [stint for stint in book.stints if stint.awaits(self._context.address)]
         self._replays = {
             stint.commitment: self._replays.get(stint.commitment)
             or Replay(
-                commitments=self.jobs.stint_through(self.jobs.of_round(stint.first_round + stint.jobs - 1)[stint.miner])
+                commitments=self.seals.stint_through(self.seals.job(stint.miner, stint.first_round + stint.jobs - 1))
             )
             for stint in awaited
         }
@@ -55,7 +55,7 @@ class Casework:
         self._seen = set(filter(matters, self._seen)) | set(self.confirmed)
         unvested = {fee.round for fee in book.fees}  # which includes those that this validator was away for
         for round in sorted(unvested - self._drawn_rounds):
-            for evidence in filter(matters, draw_rechecks(self._context, self.jobs, round, book.committee)):
+            for evidence in filter(matters, draw_rechecks(self._context, self.seals, round, book.committee)):
                 self.accuse(evidence)
         self._drawn_rounds = unvested
 
@@ -73,8 +73,11 @@ class Casework:
                 last = evidence.commitments[-1]
                 recent = book.round - MAX_STINT_JOBS * 4 < last.job.round < book.round
                 is_open = any(stint.key == evidence.stint for stint in book.stints) or (evidence.vouch and recent)
-                known = jobs if last.job.round >= book.round else self.jobs.of_round(last.job.round) if is_open else {}
-                if known.get(last.miner) == last and evidence.commitments in ((last,), self.jobs.stint_through(last)):
+                if last.job.round >= book.round:
+                    sealed = jobs.get(last.miner)
+                else:
+                    sealed = self.seals.find(last.miner, last.job.round) if is_open else None
+                if sealed == last and evidence.commitments in ((last,), self.seals.stint_through(last)):
                     self.accuse(evidence, report.auditor)
                 self._seen.add(evidence)
 
@@ -109,7 +112,7 @@ class Casework:
             if evidence.vouch and evidence.opening and not source:  # the auditor is keeping the opening to itself
                 del self._open[judge]
                 self._context.dispatcher.forget(judge)  # or the auditor's fault would show as this validator's
-                stint = self.jobs.stint_through(evidence.commitments[-1])
+                stint = self.seals.stint_through(evidence.commitments[-1])
                 self.accuse(evidence.but(commitments=stint, opening=None))
                 self.accuse(Evidence(commitments=stint))  # if the job is false, the replay can blame only its miner
             return

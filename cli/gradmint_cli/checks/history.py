@@ -7,11 +7,12 @@ from itertools import islice
 
 from gradmint_cli.checks.chain_log import ChainLog
 from gradmint_cli.checks.exported import Exported
-from gradmint_cli.checks.jobs import Replayer, Seals
+from gradmint_cli.checks.jobs import Replayer
 from gradmint_cli.checks.merges import Merges
 from gradmint_cli.checks.places import at
 from gradmint_cli.progress import Progress
 from gradmint_network.run_view import RunView
+from gradmint_network.seals import Seals
 from gradmint_protocol.book import BOOK_LIMIT_BYTES, Book, Summary, first_book
 from gradmint_protocol.errors import CheckFailed
 from gradmint_protocol.hashing import ZERO_HASH, Hash
@@ -131,7 +132,7 @@ class Verifier:
         drawn = sorted(random.SystemRandom().sample(jobs, min(sample, len(jobs))))
         seals, replayed = Seals(self._view), 0
         for (_, miner), round in {(first, miner): round for first, miner, round in drawn}.items():
-            job = seals.jobs_of(miner.hex(), round)[0]
+            job = seals.job(miner, round)
             with at(f"the job of {checksummed(job.job.seat.wallet)} in round {round}"):
                 stint = seals.stint_through(job)
                 if fraud := self._replayer.audit(stint).fraud:

@@ -75,7 +75,8 @@ def command(
     with open_source(source, route, mirrors) as view:
         from gradmint_cli.checks.challenge import Challenger
         from gradmint_cli.checks.evidence import save_evidence
-        from gradmint_cli.checks.jobs import Replayer, Seals
+        from gradmint_cli.checks.jobs import Replayer
+        from gradmint_network.seals import Seals
 
         seals = Seals(view)
         jobs = seals.jobs_of(miner, round)
@@ -102,8 +103,8 @@ def _audit_file(
     with ExitStack() as stack:
         require_sealed = None
         if source:
-            from gradmint_cli.checks.jobs import Seals
             from gradmint_cli.source import open_source
+            from gradmint_network.seals import Seals
 
             require_sealed = Seals(stack.enter_context(open_source(source, route, mirrors))).require_sealed
         evidence, fraud = judge_file(path, device, require_sealed)

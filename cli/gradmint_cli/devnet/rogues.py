@@ -52,7 +52,7 @@ class Censor(Auditor):
 class Accuser(Auditor):
     def publish(self) -> None:
         jobs = self.board.sealed.jobs.values()
-        self.casework.confirmed = [Evidence(commitments=self.casework.jobs.stint_through(job)) for job in jobs]
+        self.casework.confirmed = [Evidence(commitments=self.casework.seals.stint_through(job)) for job in jobs]
         super().publish()
 
 
